@@ -1,0 +1,27 @@
+"""Diagnose a mobile network as a whole from its per-cell counters."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cellfield.errors import CellfieldError as CellfieldError
+    from cellfield.errors import InputError as InputError
+    from cellfield.network import Network as Network
+
+# Names load on first use, so that `cellfield --help` does not wait for NumPy.
+_HOMES = {
+    "CellfieldError": "errors",
+    "InputError": "errors",
+    "Network": "network",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cellfield' has no attribute {name!r}")
+    return getattr(import_module(f"cellfield.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,42 @@
+"""Compiling kernels, and running them on threads."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+# Called with the share of a job that is done, from 0 to 1.
+Progress: TypeAlias = Callable[[float], None]
+
+# Enough to vectorise sums. The flags that assume away NaN and infinity are left out.
+_OPTIONS = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+}
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile on first use and keep the result on disk. The code runs without the GIL."""
+    return cast(_Function, numba.njit(**_OPTIONS)(function))
+
+
+def inline_kernel(function: _Function) -> _Function:
+    """A small kernel that is folded into its callers, so that their loops still vectorise."""
+    return cast(_Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+def map_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
+    """`map` on as many threads as Numba is allowed (`NUMBA_NUM_THREADS`), with results in order."""
+    threads = min(numba.get_num_threads(), len(items))
+    if threads <= 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(work, items)
