@@ -1,15 +1,20 @@
 """An undirected graph whose nodes keep their names."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.errors import InputError
+from cellfield.network import pairs
+
+DEFAULT_NEAREST = 6
+Sites: TypeAlias = ArrayLike | Sequence[str | int | None]
 
 
 class Adjacency(NamedTuple):
@@ -44,20 +49,80 @@ class Network:
         *,
         names: Sequence[str] | None = None,
         positions_m: ArrayLike | None = None,
-        sites: ArrayLike | None = None,
+        sites: Sites | None = None,
     ) -> "Network":
         """A network from (E, 2) node numbers. Loops and repeats are dropped; the rest keep their order."""
-        pairs = np.asarray(edges).reshape(-1, 2).astype(np.int64)
-        if pairs.size and (pairs.min() < 0 or pairs.max() >= n_nodes):
-            raise InputError(f"Edges must join nodes 0 to {n_nodes - 1}.")
-        pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-        _, first = np.unique(pairs.min(axis=1) * n_nodes + pairs.max(axis=1), return_index=True)
+        joined = _checked_edges(edges, n_nodes)
+        joined = joined[joined[:, 0] != joined[:, 1]]
+        _, first = np.unique(joined.min(axis=1) * n_nodes + joined.max(axis=1), return_index=True)
         return cls(
-            pairs[np.sort(first)].astype(np.int32),
-            tuple(map(str, range(n_nodes) if names is None else names)),
-            None if positions_m is None else np.asarray(positions_m, dtype=float),
-            None if sites is None else np.asarray(sites, dtype=np.int32),
+            joined[np.sort(first)].astype(np.int32),
+            _checked_names(names, n_nodes),
+            None if positions_m is None else _checked_positions(positions_m, n_nodes),
+            None if sites is None else _site_numbers(sites, n_nodes),
         )
+
+    @classmethod
+    def square(cls, rows: int, columns: int, periodic: bool = False) -> "Network":
+        """A square lattice with unit spacing, numbered row by row. `periodic` wraps it into a torus."""
+        edges = pairs.on_lattice(rows, columns, [(0, 1), (1, 0)], periodic)
+        row, column = np.divmod(np.arange(rows * columns), columns)
+        return cls.from_edges(edges, rows * columns, positions_m=np.column_stack([column, row]))
+
+    @classmethod
+    def triangular(cls, rows: int, columns: int, periodic: bool = False) -> "Network":
+        """A triangular lattice (six neighbours, as hexagonal cells have), otherwise like `square`."""
+        edges = pairs.on_lattice(rows, columns, [(0, 1), (1, 0), (1, 1)], periodic)
+        row, column = np.divmod(np.arange(rows * columns), columns)
+        positions = np.column_stack([column - row / 2, row * np.sqrt(3) / 2])
+        return cls.from_edges(edges, rows * columns, positions_m=positions)
+
+    @classmethod
+    def random(cls, n_nodes: int, mean_degree: float = 6, seed: int | np.random.Generator = 0) -> "Network":
+        """Nodes scattered over a square of area `n_nodes`, joined within the distance that gives this degree.
+
+        If there are too few nodes for that degree, every pair is joined.
+        """
+        if n_nodes < 1 or not 0 <= mean_degree < np.inf:
+            raise InputError("A random network needs at least one node, and a mean degree of zero or more.")
+        n_edges = round(n_nodes * min(mean_degree, n_nodes - 1) / 2)
+        pairs.check_size(n_edges, n_nodes, "Choose a lower mean degree.")
+        positions = np.random.default_rng(seed).random((n_nodes, 2)) * np.sqrt(n_nodes)
+        return cls.from_edges(pairs.closest(positions, n_edges), n_nodes, positions_m=positions)
+
+    @classmethod
+    def from_sites(cls, sites: Sites, *, names: Sequence[str] | None = None) -> "Network":
+        """Join every pair of nodes that share a site. `sites`: (N,) names or numbers; None or -1 is none."""
+        numbers = _site_numbers(sites, np.size(np.asarray(sites)))
+        return cls.from_edges(pairs.within_sites(numbers), len(numbers), names=names, sites=numbers)
+
+    @classmethod
+    def from_coordinates(
+        cls,
+        positions_m: ArrayLike,
+        *,
+        radius_m: float | None = None,
+        nearest: int | None = None,
+        names: Sequence[str] | None = None,
+        sites: Sites | None = None,
+    ) -> "Network":
+        """Join nodes by their (N, 2) positions on a plane. A node whose position is NaN has no neighbour.
+
+        Args:
+            radius_m: join every pair this close or closer.
+            nearest: join each node to all at its own position and to this many elsewhere, with any that
+                tie for the last place. The default is 6, unless there is a radius. With both, the radius
+                cuts off the nearest that are too far.
+        """
+        positions = _checked_positions(positions_m, len(np.atleast_1d(positions_m)))
+        if radius_m is not None and nearest is None:
+            edges = pairs.within_radius(positions, radius_m)
+        else:
+            edges = pairs.nearest(positions, DEFAULT_NEAREST if nearest is None else nearest)
+            if radius_m is not None:
+                lengths = np.linalg.norm(positions[edges[:, 0]] - positions[edges[:, 1]], axis=1)
+                edges = edges[lengths <= radius_m * pairs.TIE]
+        return cls.from_edges(edges, len(positions), names=names, positions_m=positions, sites=sites)
 
     @property
     def n_nodes(self) -> int:
@@ -100,3 +165,55 @@ def as_network(graph: Any) -> Network:
     number = {node: index for index, node in enumerate(graph.nodes)}
     edges = [(number[first], number[second]) for first, second in graph.edges()]
     return Network.from_edges(edges, len(number), names=[str(node) for node in number])
+
+
+def _checked_edges(edges: ArrayLike, n_nodes: int) -> Ints:
+    if not isinstance(n_nodes, int | np.integer) or n_nodes < 1:
+        raise InputError(f"The number of nodes must be a whole number of at least 1, not {n_nodes!r}.")
+    expected = "Edges must be an (E, 2) array of whole node numbers"
+    try:
+        given = np.asarray(list(edges) if isinstance(edges, Iterator | Set) else edges)
+    except ValueError:
+        raise InputError(f"{expected}, but their rows differ in length.") from None
+    if given.size == 0:
+        return np.empty((0, 2), dtype=np.int64)
+    if given.ndim != 2 or given.shape[1] != 2:
+        raise InputError(f"{expected}, not an array of shape {given.shape}.")
+    if given.dtype.kind not in "iuf" or (given != np.round(given)).any():
+        raise InputError(f"{expected}. Give the nodes' names separately, as `names`.")
+    if given.min() < 0 or given.max() >= n_nodes:
+        outside = given.min() if given.min() < 0 else given.max()
+        raise InputError(f"Edges must join nodes 0 to {n_nodes - 1}, but one has node {outside}.")
+    return given.astype(np.int64)
+
+
+def _checked_names(names: Sequence[str] | None, n_nodes: int) -> tuple[str, ...]:
+    texts = tuple(map(str, range(n_nodes) if names is None else names))
+    if len(texts) != n_nodes:
+        raise InputError(f"There are {len(texts)} names for {n_nodes} nodes.")
+    if len(set(texts)) < n_nodes:
+        raise InputError(f'More than one node is named "{Counter(texts).most_common(1)[0][0]}".')
+    return texts
+
+
+def _checked_positions(positions_m: ArrayLike, n_nodes: int) -> Floats:
+    positions = np.array(positions_m, dtype=float)
+    if positions.shape != (n_nodes, 2):
+        raise InputError(f"Positions must have the shape ({n_nodes}, 2), not {positions.shape}.")
+    positions[~np.isfinite(positions).all(axis=1)] = np.nan
+    return positions
+
+
+def _site_numbers(sites: Sites, n_nodes: int) -> Ints:
+    """Sites numbered from 0 in sorted order, with -1 for None, NaN and negative numbers."""
+    given = np.asarray(sites)
+    if given.shape != (n_nodes,):
+        raise InputError(f"Sites must have the shape ({n_nodes},), not {given.shape}.")
+    if given.dtype.kind in "iuf":
+        known = given >= 0
+    else:
+        known = np.array([site not in (None, -1) and site == site for site in given], dtype=bool)
+        given = given.astype(str)
+    numbers = np.full(n_nodes, -1, dtype=np.int32)
+    numbers[known] = np.unique(given[known], return_inverse=True)[1]
+    return numbers
