@@ -1,0 +1,62 @@
+"""Writing a set of output files so that a failure leaves the earlier ones whole."""
+
+import glob
+import os
+import tempfile
+import uuid
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from cellfield.errors import InputError
+
+
+def check_writable(folder: Path, names: Collection[str], inputs: Iterable[Path] = ()) -> None:
+    """Refuse, with nothing changed on disk, if `names` cannot be written in `folder` or are `inputs`."""
+    with _explained(folder):
+        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        if not existing.is_dir():
+            raise InputError(f'Cannot write in "{folder}": "{existing}" is a file, not a folder.')
+        tempfile.TemporaryFile(dir=existing).close()
+        sources = [path for path in inputs if path.exists()]
+        for target in filter(Path.exists, (folder / name for name in names)):
+            if any(map(target.samefile, sources)):
+                raise InputError(f'The input "{target}" would be overwritten. Choose another output folder.')
+            # Fails for a folder of that name, and on Windows for a file that is open in a spreadsheet.
+            target.open("r+b").close()
+
+
+def write_files(folder: Path, contents: Mapping[str, bytes], inputs: Iterable[Path] = ()) -> None:
+    """Write files, given by name, in `folder`. None takes its name until all are complete on disk."""
+    check_writable(folder, contents, inputs)
+    drafts = {name: folder / f".{name}.{uuid.uuid4().hex}.partial" for name in contents}
+    with _explained(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            for name, draft in drafts.items():
+                with draft.open("xb") as file:
+                    file.write(contents[name])
+                    file.flush()
+                    os.fsync(file.fileno())
+            for name, draft in drafts.items():
+                draft.replace(folder / name)
+        finally:
+            _remove_drafts(folder, contents)
+
+
+def _remove_drafts(folder: Path, names: Iterable[str]) -> None:
+    """Remove unfinished files, also those that a killed run left."""
+    for name in names:
+        for draft in folder.glob(f".{glob.escape(name)}.*.partial"):
+            with suppress(OSError):
+                draft.unlink()
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        hint = " Is it open in another program, or read-only?" if isinstance(error, PermissionError) else ""
+        place = error.filename2 or error.filename or folder
+        raise InputError(f'Cannot write "{place}": {error.strerror}.{hint}') from error
