@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cellfield.errors import CellfieldError as CellfieldError
     from cellfield.errors import InputError as InputError
+    from cellfield.estimation import fit as fit
     from cellfield.network import Network as Network
 
 # Names load on first use, so that `cellfield --help` does not wait for NumPy.
 _HOMES = {
     "CellfieldError": "errors",
     "InputError": "errors",
+    "fit": "estimation",
     "Network": "network",
 }
 __all__ = list(_HOMES)

@@ -1,0 +1,106 @@
+"""Checks of a fit on held-out time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cellfield.arrays import Floats, Ints
+from cellfield.estimation.design import Design
+from cellfield.estimation.holdout import CrossFit
+from cellfield.estimation.pseudo import solve
+from cellfield.estimation.series import slow_components
+from cellfield.estimation.terms import COUPLING_TERMS
+from cellfield.estimation.unknown import redraw
+
+# The second lowest and second highest of 39 draws enclose a fortieth one 90% of the time.
+_DRAWS, NOMINAL_COVERAGE = 39, 0.9
+_POOR_COVERAGE = 0.8
+_MAX_SIMULATED_STATES = 12_000_000
+_MIN_SIMULATED_SNAPSHOTS = 12
+
+
+@dataclass(frozen=True)
+class FitCheck:
+    """How well the model predicts snapshots that it was not fitted on.
+
+    Attributes:
+        log_loss: nats per cell-snapshot, predicting each state from its load and the other cells' states.
+        uncoupled_log_loss: the same, for the same terms refitted without coupling.
+        coverage: how often the observed share of bad cells lies in the band simulated from loads alone.
+        nominal_coverage: how often it should.
+        fits_badly: whether the coverage is clearly too low.
+        observed, expected, low, high: (T,) the share of bad cells among those scored, and the simulated mean
+            and band. A long history is simulated at a sample of its snapshots, and the rest are NaN.
+    """
+
+    log_loss: float
+    uncoupled_log_loss: float
+    coverage: float
+    nominal_coverage: float
+    fits_badly: bool
+    observed: Floats
+    expected: Floats
+    low: Floats
+    high: Floats
+
+
+def check_fit(crossfit: CrossFit, order: Ints, seed: int) -> FitCheck:
+    """`order` is the user's row for each snapshot of the history, which is sorted by time."""
+    whole, history = crossfit.whole, crossfit.whole.design.history
+    uncoupled = CrossFit(solve(whole.moved_to(Design(history, whole.design.terms & ~COUPLING_TERMS))))
+    shares = _simulated_shares(crossfit, seed)
+    observed, _, low, high = shares[:, ~np.isnan(shares[1])]
+    covered = ((low <= observed) & (observed <= high)).astype(float)
+    coverage, error = float(covered.mean()), float(np.linalg.norm(slow_components(covered))) / len(covered)
+    return FitCheck(
+        _log_loss(crossfit, seed) / history.n_scored,
+        float(uncoupled.losses.sum()) / history.n_scored,
+        coverage,
+        NOMINAL_COVERAGE,
+        coverage < min(_POOR_COVERAGE, NOMINAL_COVERAGE - 2 * error),
+        *shares[:, np.argsort(order)],
+    )
+
+
+def _log_loss(crossfit: CrossFit, seed: int) -> float:
+    """The held-out loss given only what is known.
+
+    A drawn neighbour has seen the state that it helps to predict. The harmonic mean over draws removes that.
+    """
+    history = crossfit.whole.design.history
+    if not history.unknown_neighbour_share:
+        return float(crossfit.losses.sum())
+    _ = crossfit.refits
+    draws = 2 + int(50 * history.unknown_neighbour_share)
+    inverses = [np.zeros((len(block.labels), block.length), dtype=np.float32) for block in history.blocks]
+    with history.trial_draws():
+        for draw in range(draws):
+            redraw(crossfit.whole, (seed, draw, 1))
+            for block, inverse in zip(history.blocks, inverses, strict=True):
+                inverse += 1 / crossfit.chances(block)
+    return sum(float(np.log(inverse / draws).sum(dtype=float)) for inverse in inverses)
+
+
+def _simulated_shares(crossfit: CrossFit, seed: int) -> Floats:
+    """(4, T) the observed share of bad cells, then the simulated mean, low end and high end."""
+    history = crossfit.whole.design.history
+    worst, rng = history.n_states - 1, np.random.default_rng(seed)
+    scored = np.concatenate([block.scored.sum(axis=0)[: block.length] for block in history.blocks])
+    bad = np.concatenate(
+        [np.sum((block.labels == worst) & block.scored, axis=0)[: block.length] for block in history.blocks]
+    )
+    usable = np.flatnonzero(scored)
+    shares = np.full((4, history.n_snapshots), np.nan)
+    shares[0, usable] = bad[usable] / scored[usable]
+    count = max(_MAX_SIMULATED_STATES // (_DRAWS * history.network.n_nodes), _MIN_SIMULATED_SNAPSHOTS)
+    chosen = np.sort(rng.permutation(usable)[:count])
+    for fold, refit in enumerate(crossfit.refits):
+        rows = chosen[crossfit.folds[chosen] == fold]
+        if not len(rows):
+            continue
+        loads, counted = history.snapshots(rows)
+        states = refit.model().sample(np.repeat(loads, _DRAWS, axis=0), seed=int(rng.integers(2**62)))
+        counts = np.sum((states.reshape(len(rows), _DRAWS, -1) == worst) & counted[:, None], axis=2)
+        draws = np.sort(counts, axis=1) / scored[rows, None]
+        shares[1:, rows] = draws.mean(axis=1), draws[:, 1], draws[:, -2]
+    return shares

@@ -1,0 +1,186 @@
+"""How a model's parameters feed each node's regression, and how they become a `Model`."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from cellfield.arrays import Floats, Ints
+from cellfield.estimation.history import Block, History
+from cellfield.estimation.kernels import Slots, fill_logits
+from cellfield.estimation.terms import Term
+from cellfield.model import Model
+
+
+class Design:
+    """A linear map from one vector of parameters to the slots of all nodes.
+
+    The vector starts with the network-wide parameters: `intercepts`, then own and neighbours' `loads`, then
+    `couplings` (between and within sites, or one). Each term in `deviations` adds differences from those
+    per node or per edge, which the fit shrinks toward zero.
+    """
+
+    def __init__(self, history: History, terms: Term) -> None:
+        self.history, self.terms = history, terms
+        network, steps = history.network, history.n_states - 1
+        n_loads = (Term.LOAD in terms) + (Term.NEIGHBOUR_LOAD in terms)
+        n_couplings = (Term.COUPLING in terms) + (Term.SITE_COUPLING in terms)
+        self.intercepts = slice(0, steps)
+        self.loads = slice(steps, steps + n_loads)
+        self.couplings = slice(self.loads.stop, self.loads.stop + n_couplings)
+        self.n_shared: int = self.couplings.stop
+        self.edge_classes: Ints = (network.within_site & (Term.SITE_COUPLING in terms)).astype(np.int64)
+
+        adjacency, fixed = network.adjacency, self.loads.stop
+        self._owners = np.repeat(np.arange(network.n_nodes), network.degrees)
+        if Term.EDGE_COUPLING in terms:
+            columns = np.arange(len(self._owners)) - adjacency.starts[self._owners]
+            self.slot_counts: Ints = fixed + network.degrees
+        else:
+            columns = self.edge_classes[adjacency.edges] - (n_couplings == 0)
+            self.slot_counts = np.full(network.n_nodes, self.n_shared)
+        starts = _offsets(self.slot_counts)
+        shared = np.arange(starts[-1]) - np.repeat(starts[:-1], self.slot_counts)
+        self._entry_slots = starts[self._owners] + fixed + columns
+        if Term.EDGE_COUPLING in terms:
+            shared[self._entry_slots] = fixed + self.edge_classes[adjacency.edges]
+        self.slots = Slots(
+            steps,
+            n_loads,
+            starts,
+            _offsets(self.slot_counts**2),
+            shared,
+            adjacency.starts.astype(np.int64),
+            adjacency.nodes.astype(np.int64),
+            columns.astype(np.int64),
+        )
+
+        parts = [self._columns(np.arange(starts[-1]), shared, 1.0, self.n_shared)]
+        self.deviations: dict[Term, slice] = {}
+        self.n_parameters = self.n_shared
+        for term, build in (
+            (Term.NODE_INTERCEPT, self._node_intercepts),
+            (Term.NODE_SENSITIVITY, self._node_sensitivities),
+            (Term.EDGE_COUPLING, self._edge_couplings),
+        ):
+            if term in terms:
+                parts.append(build())
+                self.deviations[term] = slice(self.n_parameters, self.n_parameters + parts[-1].shape[1])
+                self.n_parameters = self.deviations[term].stop
+        self.matrix = sparse.csr_array(sparse.hstack(parts)) if self.deviations else parts[0]
+        self.transposed = self.matrix.T.tocsr()
+
+    def _columns(self, slots: Ints, columns: Ints, values: Floats | float, count: int) -> sparse.csr_array:
+        rows, columns, weights = (part.ravel() for part in np.broadcast_arrays(slots, columns, values))
+        return sparse.csr_array((weights, (rows, columns)), shape=(int(self.slots.starts[-1]), count))
+
+    @property
+    def _intercept_slots(self) -> Ints:
+        return np.asarray(self.slots.starts[:-1, None] + np.arange(self.slots.n_steps))
+
+    def _node_intercepts(self) -> sparse.csr_array:
+        slots = self._intercept_slots.ravel()
+        return self._columns(slots, np.arange(len(slots)), 1.0, len(slots))
+
+    def _node_sensitivities(self) -> sparse.csr_array:
+        # A slope turns about the node's own mean load, so shrinking it leaves the node's bad share alone.
+        nodes = np.arange(self.history.network.n_nodes)
+        slopes = self._columns(self.slots.starts[:-1] + self.slots.n_steps, nodes, 1.0, len(nodes))
+        means = self.history.node_mean_loads[:, None]
+        return slopes - self._columns(self._intercept_slots, nodes[:, None], means, len(nodes))
+
+    def _edge_couplings(self) -> sparse.csr_array:
+        # Likewise, an edge's deviation acts on the neighbour's departure from its usual state.
+        network = self.history.network
+        edges = network.adjacency.edges
+        usual = np.diff(self.history.node_state_shares, axis=1)[network.adjacency.nodes]
+        bonds = self._columns(self._entry_slots, edges, 1.0, network.n_edges)
+        offsets = self._columns(self._intercept_slots[self._owners], edges[:, None], usual, network.n_edges)
+        return bonds - offsets
+
+    @cached_property
+    def _hessian_pattern(self) -> tuple[Ints, Ints]:
+        row_lengths = np.repeat(self.slot_counts, self.slot_counts)
+        row_starts = _offsets(row_lengths)
+        first_columns = np.repeat(self.slots.starts[:-1], self.slot_counts)
+        columns = np.arange(row_starts[-1]) + np.repeat(first_columns - row_starts[:-1], row_lengths)
+        return columns.astype(np.int32), row_starts.astype(np.int32)
+
+    def slot_hessian(self, flat: Floats) -> sparse.csr_array:
+        """The nodes' Hessians, as the kernel returns them, as one block-diagonal matrix."""
+        return sparse.csr_array((flat, *self._hessian_pattern), shape=(int(self.slots.starts[-1]),) * 2)
+
+    def scratch(self, block: Block) -> Floats:
+        """Room for one node's design, with the intercept rows filled."""
+        steps = self.slots.n_steps
+        design = np.empty((int(self.slot_counts.max()), steps, block.width))
+        design[:steps] = 2 * np.triu(np.ones((steps, steps)))[:, :, None]
+        return design
+
+    def logits(self, block: Block, coefficients: Floats) -> Floats:
+        """(q, N, width) each state's log-odds against state 0, given the neighbours, with no shock."""
+        logits = np.zeros((self.history.n_states, *block.labels.shape), dtype=np.float32)
+        fill_logits(self.slots, block.labels, block.loads, coefficients, self.scratch(block), logits[1:])
+        return logits
+
+    def without_coupling(self, coefficients: Floats) -> Floats:
+        return np.where(self.slots.shared < self.loads.stop, coefficients, 0.0)
+
+    def edge_couplings(self, parameters: Floats) -> Floats:
+        """(E,) the coupling of each edge."""
+        if Term.COUPLING not in self.terms:
+            return np.zeros(len(self.edge_classes))
+        couplings = parameters[self.couplings][self.edge_classes]
+        if Term.EDGE_COUPLING in self.terms:
+            couplings = couplings + parameters[self.deviations[Term.EDGE_COUPLING]]
+        return couplings
+
+    def node_sensitivities(self, coefficients: Floats) -> Floats:
+        """(N,) each node's sensitivity to its own standardised load."""
+        if Term.LOAD not in self.terms:
+            return np.zeros(self.history.network.n_nodes)
+        return coefficients[self.slots.starts[:-1] + self.slots.n_steps]
+
+    def adopt(self, other: "Design", parameters: Floats) -> Floats:
+        """Another design's parameters, as a starting point for this one."""
+        adopted = np.zeros(self.n_parameters)
+        adopted[self.intercepts] = parameters[other.intercepts]
+        if self.slots.n_loads == other.slots.n_loads:
+            adopted[self.loads] = parameters[other.loads]
+        elif self.slots.n_loads:
+            adopted[self.loads.start] = parameters[other.loads].sum()
+        mean_coupling = other.edge_couplings(parameters).mean() if len(self.edge_classes) else 0.0
+        if Term.COUPLING in self.terms:
+            same = (Term.SITE_COUPLING in self.terms) == (Term.SITE_COUPLING in other.terms)
+            adopted[self.couplings] = parameters[other.couplings] if same else mean_coupling
+        for term in self.deviations.keys() & other.deviations.keys():
+            adopted[self.deviations[term]] = parameters[other.deviations[term]]
+        return adopted
+
+    def model(self, parameters: Floats, spreads: Mapping[Term, float]) -> Model:
+        """The model in the user's load units. What all nodes or edges share is a scalar."""
+        history, terms, scale = self.history, self.terms, self.history.scale
+        coefficients = self.matrix @ parameters
+        own = self.node_sensitivities(coefficients) / scale.spread
+        neighbours = parameters[self.loads.stop - 1] / scale.spread if Term.NEIGHBOUR_LOAD in terms else 0.0
+        intercepts = coefficients[self._intercept_slots] - (own[:, None] + neighbours) * scale.centre
+        if history.n_states == 2:
+            intercepts = intercepts[:, 0]
+        couplings = self.edge_couplings(parameters)
+        per_edge = terms & (Term.SITE_COUPLING | Term.EDGE_COUPLING)
+        return Model(
+            history.network,
+            coupling=couplings if per_edge else float(couplings[:1].sum()),
+            sensitivity=own if Term.NODE_SENSITIVITY in terms else float(own[0]),
+            intercept=intercepts if self.deviations else intercepts[0],
+            n_states=history.n_states,
+            neighbour_sensitivity=float(neighbours),
+            shock_sd=spreads.get(Term.SHOCK, 0.0),
+            load_transform=scale.transform,
+            typical_load=scale.restore(history.node_mean_loads),
+        )
+
+
+def _offsets(counts: Ints) -> Ints:
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])

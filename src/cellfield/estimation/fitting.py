@@ -1,0 +1,102 @@
+"""`fit`: from a network, states and loads to a model."""
+
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cellfield.compute import Progress
+from cellfield.errors import CellfieldWarning, InputError, nearest_choice
+from cellfield.estimation.design import Design
+from cellfield.estimation.flags import separation
+from cellfield.estimation.history import History
+from cellfield.estimation.holdout import MIN_SNAPSHOTS
+from cellfield.estimation.inputs import as_labels, as_loads, time_order
+from cellfield.estimation.result import Fit
+from cellfield.estimation.selection import Trial, choose_terms
+from cellfield.estimation.solution import Solution
+from cellfield.estimation.terms import COUPLING_TERMS, LOAD_TERMS, STRUCTURES, Term
+from cellfield.estimation.unknown import draw_first, solve_with_unknown
+from cellfield.network import Network, as_network
+
+
+def fit(
+    network: Network | Any,
+    states: ArrayLike,
+    loads: ArrayLike | None = None,
+    *,
+    times: ArrayLike | None = None,
+    structure: Literal["auto", "uniform", "node", "edge"] = "auto",
+    method: Literal["auto", "pseudo", "full"] = "auto",
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Fit:
+    """Fit an Ising model, or a Potts model if there are more than two states.
+
+    Args:
+        network: a `Network` of N nodes, or a NetworkX graph.
+        states: (T, N) bool, 0/1 or -1/+1, where the higher is bad; or 0 (good) to q - 1 (bad). NaN is unknown.
+        loads: (T, N) in any unit, NaN where unknown; or None for a model without load.
+        times: (T,) anything that sorts the rows in time. Without it they are consecutive.
+        structure: "auto" keeps the terms that held-out time favours. The others add none: "uniform" is one
+            coupling, sensitivity and threshold, unpenalised; "node" has a threshold and a sensitivity per
+            node; "edge" has a coupling per edge and a threshold per node.
+        method: "pseudo" for pseudo-likelihood, "full" for likelihood, or "auto" for the latter where it helps.
+        seed: for the draws of unknown states, Monte Carlo likelihood and the check of fit.
+        progress: called with the share of the work that is done.
+    """
+    _check_choice("structure", structure, ("auto", *STRUCTURES))
+    _check_choice("method", method, ("auto", "pseudo", "full"))
+    network = as_network(network)
+    labels = as_labels(states, network)
+    values = None if loads is None else as_loads(loads, network, len(labels))
+    order = time_order(times, len(labels))
+    if np.any(np.diff(order) < 0):
+        labels, values = labels[order], None if values is None else values[order]
+    history = History.build(network, labels, max(int(labels.max()) + 1, 2), values)
+    _check_fittable(history, structure)
+    draw_first(history, seed)
+
+    possible = _possible_terms(history)
+    trials: tuple[Trial, ...] = ()
+    if structure == "auto":
+        solution, trials = choose_terms(history, values, possible, seed, progress or (lambda share: None))
+    else:
+        solution = solve_with_unknown(Solution.first(Design(history, STRUCTURES[structure] & possible)), seed)
+    if progress:
+        progress(1.0)
+    if cause := separation(solution):
+        warnings.warn(cause, CellfieldWarning, stacklevel=2)
+    return Fit(solution, "pseudo", trials, order, seed)
+
+
+def _check_choice(name: str, given: str, choices: tuple[str, ...]) -> None:
+    if given not in choices:
+        raise InputError(f'"{given}" is no {name}. {nearest_choice(str(given), choices)}')
+
+
+def _check_fittable(history: History, structure: str) -> None:
+    if not history.n_scored:
+        raise InputError("No cell has both a known state and a known load in any snapshot.")
+    if not history.state_counts[1:].any():
+        raise InputError("No cell is ever bad, so there is nothing to fit.")
+    if not history.state_counts[0]:
+        raise InputError("No cell is ever good (False, 0 or -1), so there is nothing to fit.")
+    usable = sum(int(block.scored.any(axis=0).sum()) for block in history.blocks)
+    if structure == "auto" and usable < MIN_SNAPSHOTS:
+        raise InputError(
+            f"Too few data: {usable} snapshots, where choosing and checking a model takes at least "
+            f"{MIN_SNAPSHOTS}. A week of hours or more is better."
+        )
+
+
+def _possible_terms(history: History) -> Term:
+    network, possible = history.network, ~Term(0)
+    if not history.scale.varies:
+        possible &= ~LOAD_TERMS
+    if not network.n_edges:
+        possible &= ~(COUPLING_TERMS | Term.NEIGHBOUR_LOAD)
+    if network.within_site.all() or not network.within_site.any():
+        possible &= ~Term.SITE_COUPLING
+    return possible

@@ -1,0 +1,83 @@
+"""What the data do and do not identify, in numbers and in words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cellfield.estimation.solution import Solution
+from cellfield.estimation.terms import Term
+
+_FEW_SNAPSHOTS, _FEW_EVENTS = 72, 100
+# A field this steep per standard deviation of load, or a coupling this strong, is worth looking into.
+_STEEP = 2.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A raw estimate with its 95% interval. If it is not `identified`, `reason` says why it is no finding."""
+
+    estimate: float
+    low: float
+    high: float
+    identified: bool = True
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Note:
+    """A sentence that a reader of the fit should see. `code` names its kind for programs."""
+
+    code: str
+    text: str
+
+
+def separation(solution: Solution) -> str:
+    """Why the likelihood has no maximum, or "" if it has one."""
+    design, history = solution.design, solution.design.history
+    if np.abs(design.node_sensitivities(solution.coefficients)).max() > _STEEP and _load_separates(solution):
+        return (
+            "The load separates the states perfectly, as it does when the rule is written on the load column. "
+            "That leaves nothing for the neighbours to explain, and the sensitivity has no finite value. "
+            "Use a measure of demand as the load, and a measure of quality or resource use in the rule."
+        )
+    if np.abs(solution.parameters[design.couplings]).max(initial=0) > _STEEP:
+        first, second = history.network.edges.T
+        if not any(
+            np.any((block.labels[first] != block.labels[second]) & block.scored[first] & block.scored[second])
+            for block in history.blocks
+        ):
+            return (
+                "Neighbours are always in the same state, so they separate the states perfectly and the "
+                "coupling has no finite value. Check whether the counters are per site and not per cell."
+            )
+    return ""
+
+
+def _load_separates(solution: Solution) -> bool:
+    """Whether no cell's loads when bad overlap its loads when not. Cells may differ in where they turn."""
+    history = solution.design.history
+    lowest = np.full((2, history.network.n_nodes), np.inf)
+    highest, counts = -lowest, np.zeros(lowest.shape)
+    for block in history.blocks:
+        bad = block.labels == history.n_states - 1
+        for side, chosen in enumerate((~bad & block.scored, bad & block.scored)):
+            lowest[side] = np.minimum(lowest[side], block.loads.min(axis=1, where=chosen, initial=np.inf))
+            highest[side] = np.maximum(highest[side], block.loads.max(axis=1, where=chosen, initial=-np.inf))
+            counts[side] += chosen.sum(axis=1)
+    if Term.NODE_INTERCEPT not in solution.design.terms or not counts.min(axis=0).any():
+        lowest, highest = lowest.min(axis=1, keepdims=True), highest.max(axis=1, keepdims=True)
+    return bool(np.all(highest[0] <= lowest[1]) or np.all(highest[1] <= lowest[0]))
+
+
+def shortage(solution: Solution) -> str:
+    """Why the data are too few to rely on, or ""."""
+    history = solution.design.history
+    if history.n_snapshots < _FEW_SNAPSHOTS:
+        lack = f"only {history.n_snapshots} snapshots"
+    elif history.state_counts[-1] < _FEW_EVENTS:
+        lack = f"a cell is bad only {history.state_counts[-1]} times"
+    elif history.state_counts[0] < _FEW_EVENTS:
+        lack = f"a cell is good only {history.state_counts[0]} times"
+    else:
+        return ""
+    return f"There are too few data to rely on: {lack}. Treat every figure as rough, and add more days."

@@ -1,0 +1,91 @@
+"""Scoring a set of terms on blocks of time that its fit did not see."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from cellfield.arrays import Bools, Floats, Ints
+from cellfield.compute import map_threads
+from cellfield.estimation.history import Block
+from cellfield.estimation.pseudo import solve
+from cellfield.estimation.solution import Solution, shocked_chances
+from cellfield.estimation.terms import Term
+
+N_FOLDS = 4
+MIN_SNAPSHOTS = 12  # also the number of stretches that time is cut into
+_FOLD_TOLERANCE = 1.0
+# In a large network, leaving one neighbourhood out barely moves the shock, and fewer points follow it.
+_LARGE_NETWORK, _SHOCK_POINTS_LARGE, _SHOCK_POINTS_SMALL = 150, 3, 9
+
+
+def fold_numbers(n_snapshots: int) -> Ints:
+    """(T,) each snapshot's fold. A fold is a few long stretches, so that little leaks across their ends."""
+    return np.arange(n_snapshots) * MIN_SNAPSHOTS // n_snapshots % N_FOLDS
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """A fit to all snapshots, and its refits that each leave one fold out."""
+
+    whole: Solution
+
+    @cached_property
+    def folds(self) -> Ints:
+        return fold_numbers(self.whole.design.history.n_snapshots)
+
+    @cached_property
+    def refits(self) -> list[Solution]:
+        return [
+            solve(self.whole, training=self.folds != fold, tolerance=_FOLD_TOLERANCE)
+            for fold in range(N_FOLDS)
+        ]
+
+    @cached_property
+    def losses(self) -> Floats:
+        """(T,) held-out log-loss of each snapshot's scored cells, given the others' states as now drawn."""
+        _ = self.refits  # before the threads start
+        blocks = self.whole.design.history.blocks
+        return np.concatenate(
+            list(map_threads(lambda block: -np.log(self.chances(block)).sum(axis=0), blocks))
+        )
+
+    def chances(self, block: Block) -> Floats:
+        """(N, length) the held-out probability of each scored state given all other cells; 1 if unscored."""
+        folds = self.folds[block.rows]
+        chances = np.empty((len(block.labels), block.length))
+        for fold in np.unique(folds):
+            lanes = np.flatnonzero(folds == fold)
+            refit = self.refits[fold]
+            logits = refit.design.logits(block, refit.coefficients).take(lanes, axis=2)
+            labels, scored = block.labels.take(lanes, axis=1), block.scored.take(lanes, axis=1)
+            chances[:, lanes] = self._seen_chances(logits, labels, scored, block.rows.start + lanes)
+        return chances
+
+    def _seen_chances(self, logits: Floats, labels: Ints, scored: Bools, rows: Ints) -> Floats:
+        """Integrates over the shock, as inferred from the terms that do not involve the cell's own state."""
+        whole, history = self.whole, self.whole.design.history
+        hits = labels == np.arange(len(logits), dtype=np.int8)[:, None, None]
+
+        def seen(shock: Floats) -> Floats:
+            return np.where(scored, np.sum(shocked_chances(logits, shock) * hits, axis=0), np.float32(1))
+
+        if not whole.has_shock:
+            return seen(np.zeros(len(rows)))
+        large = history.network.n_nodes >= _LARGE_NETWORK
+        points, weights = special.roots_hermitenorm(_SHOCK_POINTS_LARGE if large else _SHOCK_POINTS_SMALL)
+        shocks = whole.shocks.mean[rows] + points[:, None] * np.sqrt(whole.shocks.variance[rows])
+        chances = np.stack([seen(shock) for shock in shocks])
+        logs = np.log(chances)
+        power = whole.shocks.power[rows]
+        posterior = power * logs.sum(axis=1, dtype=float) - (shocks / whole.spreads[Term.SHOCK]) ** 2 / 2
+        posterior += (np.log(weights) + points**2 / 2)[:, None]
+        if Term.COUPLING in whole.design.terms:
+            for log in logs:
+                log += history.neighbour_matrix @ log
+        logs *= -power.astype(np.float32)
+        logs += (posterior - posterior.max(axis=0)).astype(np.float32)[:, None]
+        logs -= logs.max(axis=0)
+        np.exp(logs, out=logs)
+        return np.asarray(np.sum(logs * chances, axis=0) / logs.sum(axis=0))

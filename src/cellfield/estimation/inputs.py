@@ -1,0 +1,95 @@
+"""Users' arrays of states, loads and times, checked once."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cellfield.arrays import Floats, Ints
+from cellfield.errors import InputError
+from cellfield.network import Network
+
+MAX_STATES = 12
+_CHUNK_VALUES = 2**16  # several passes over a chunk stay in cache
+
+
+def as_labels(states: ArrayLike, network: Network) -> Ints:
+    """(T, N) int8 with 0 good, higher worse and -1 unknown, from bools, 0/1, -1/+1 or 0..q-1, NaN unknown."""
+    values = _as_table(states, network, "states")
+    if values.dtype == bool:
+        return values.view(np.int8)
+    labels = np.empty(values.shape, dtype=np.int8)
+    has_minus = has_zero = False
+    rows = max(_CHUNK_VALUES // network.n_nodes, 1)
+    for start in range(0, len(values), rows):
+        chunk, coded = values[start : start + rows], labels[start : start + rows]
+        with np.errstate(invalid="ignore"):
+            coded[:] = chunk
+        unknown = coded != chunk
+        odd = chunk[unknown]
+        coded[unknown] = 1
+        lowest = coded.min()
+        if not np.isnan(odd).all() or lowest < -1 or coded.max() >= MAX_STATES:
+            example = chunk[(chunk == chunk) & ~np.isin(chunk, range(-1, MAX_STATES))][0]
+            raise InputError(
+                f"States must be bool, 0/1, -1/+1, or whole numbers from 0 to at most {MAX_STATES - 1}, "
+                f"with NaN for unknown. Found {example}."
+            )
+        has_minus, has_zero = has_minus or lowest < 0, has_zero or not coded.all()
+        np.maximum(coded, 0, out=coded)
+        coded[unknown] = -1
+    if has_minus and (has_zero or labels.max() > 1):
+        raise InputError(
+            "States mix -1 with 0 or with values above 1, so the coding is ambiguous. Use -1/+1, or 0/1, "
+            "or 0, 1, 2, ... for ordered states, and NaN for unknown."
+        )
+    return labels
+
+
+def as_loads(loads: ArrayLike, network: Network, n_snapshots: int) -> Floats:
+    """(T, N) floats with NaN unknown."""
+    values = _as_table(loads, network, "loads")
+    if len(values) != n_snapshots:
+        raise InputError(f"There are {n_snapshots} snapshots of states but {len(values)} of loads.")
+    if values.dtype not in (np.float32, np.float64):
+        return values.astype(float)
+    if np.isinf(values).any():
+        raise InputError("Loads must be finite. Use NaN for an unknown load.")
+    return values
+
+
+def time_order(times: ArrayLike | None, n_snapshots: int) -> Ints:
+    """The rows from earliest to latest."""
+    if times is None:
+        return np.arange(n_snapshots)
+    stamps = np.asarray(times)
+    if stamps.shape != (n_snapshots,):
+        raise InputError(f"Expected one time for each of {n_snapshots} snapshots, not shape {stamps.shape}.")
+    return np.argsort(stamps, kind="stable")
+
+
+def _as_table(table: Any, network: Network, what: str) -> np.ndarray:
+    """A frame whose headers are the nodes' names is read by name, and any other by position."""
+    headers = [str(header) for header in getattr(table, "columns", ())]
+    try:
+        if np.ma.isMaskedArray(table):
+            table = table.astype(float).filled(np.nan)
+        values = np.asarray(table)
+        if values.dtype == object:
+            # Only pandas has `isna`, and only its missing value refuses to become a float.
+            values = np.where(table.isna(), np.nan, values) if hasattr(table, "isna") else values
+            values = values.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The {what} must be a table of numbers: {error}") from None
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"The {what} must be numbers, not {values.dtype}.")
+    if values.ndim != 2 or values.shape[1] != network.n_nodes or not len(values):
+        hint = " Transpose it." if values.ndim == 2 and len(values) == network.n_nodes else ""
+        raise InputError(
+            f"The {what} need a row per snapshot and a column for each of {network.n_nodes} nodes, "
+            f"not shape {values.shape}.{hint}"
+        )
+    if headers and headers != list(network.names) and set(headers) == set(network.names):
+        column = {header: index for index, header in enumerate(headers)}
+        return values[:, [column[name] for name in network.names]]
+    return values

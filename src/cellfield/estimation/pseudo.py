@@ -1,0 +1,154 @@
+"""Maximum pseudo-likelihood by Newton's method, with the spreads of shrunk terms estimated along the way."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cellfield.arrays import Bools, Floats
+from cellfield.compute import map_threads
+from cellfield.estimation.curvature import Curvature
+from cellfield.estimation.history import Block
+from cellfield.estimation.kernels import add_sums, residual_covariance
+from cellfield.estimation.solution import Shocks, Solution, likeliest_spread
+from cellfield.estimation.terms import Term
+
+_MAX_STEPS = 80
+_MAX_HALVINGS = 20
+# A step that moves no coefficient further than this is taken without checking that the loss falls.
+_TRUSTED_MOVE = 0.4
+_MAX_MOVE = 8.0
+_MAX_POWER = 10.0
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The pseudo-likelihood and its derivatives. Sums over blocks add up; rows per snapshot line up."""
+
+    loss: float
+    score: Floats
+    hessian: Floats
+    shock_rows: Floats  # (2 + shared, T): score, curvature, mixed derivatives; T is 0 with no shock
+
+
+def block_sums(solution: Solution, block: Block, training: Bools | None = None) -> Sums:
+    """One block's share of the sums, over the snapshots that `training` (T,) marks, or all."""
+    design, slots = solution.design, solution.design.slots
+    scored = block.scored if training is None else block.scored & (block.padded(training) > 0)
+    weights = 2.0 * np.arange(1, slots.n_steps + 1)
+    score, hessian = np.zeros(slots.starts[-1]), np.zeros(slots.hessian_starts[-1])
+    shock_rows = np.zeros((2 + design.n_shared, block.width))
+    loss = add_sums(
+        slots,
+        block.labels,
+        block.loads,
+        scored,
+        solution.coefficients,
+        np.exp(solution.shock_points(block)[:, None] * weights[:, None]),
+        design.scratch(block),
+        score,
+        hessian,
+        shock_rows if solution.has_shock else shock_rows[:0],
+    )
+    return Sums(loss, score, hessian, shock_rows[:, : block.length * solution.has_shock])
+
+
+def total_sums(solution: Solution, training: Bools | None = None) -> Sums:
+    parts = map_threads(lambda block: block_sums(solution, block, training), solution.design.history.blocks)
+    first = next(parts)
+    loss, score, hessian, shock_rows = first.loss, first.score, first.hessian, [first.shock_rows]
+    for part in parts:
+        loss += part.loss
+        score += part.score
+        hessian += part.hessian
+        shock_rows.append(part.shock_rows)
+    return Sums(loss, score, hessian, np.concatenate(shock_rows, axis=1))
+
+
+def curvature_at(solution: Solution, sums: Sums) -> Curvature:
+    shock_curvature = sums.shock_rows[1] + solution.shock_penalties[: sums.shock_rows.shape[1]]
+    return Curvature(solution.design, sums.hessian, solution.penalties, sums.shock_rows[2:], shock_curvature)
+
+
+def solve(start: Solution, *, training: Bools | None = None, tolerance: float = 1e-2) -> Solution:
+    """Step until the last step was under `tolerance`, in squared standard errors.
+
+    With `training` (T,), only those snapshots count and the spreads stay as they are.
+    """
+    solution, sums = start, None
+    tolerance *= 1 + start.design.n_parameters / 1000
+    for count in range(_MAX_STEPS):
+        solution, sums, size = step(solution, sums, training)
+        # The first step says nothing about whether the spreads have settled.
+        if size < tolerance and (count or not solution.spreads or training is not None):
+            break
+    return solution
+
+
+def step(
+    solution: Solution, sums: Sums | None = None, training: Bools | None = None
+) -> tuple[Solution, Sums | None, float]:
+    """One Newton step: the new solution, its sums if they are already known, and the step's size."""
+    sums = sums or total_sums(solution, training)
+    curvature = curvature_at(solution, sums)
+    gradient = solution.design.transposed @ sums.score - solution.penalties * solution.parameters
+    shock_move, size = np.zeros_like(solution.shocks.mean), 0.0
+    if solution.has_shock:
+        shock_gradient = sums.shock_rows[0] - solution.shock_penalties * solution.shocks.mean
+        shock_curvature = sums.shock_rows[1] + solution.shock_penalties
+        move = curvature.solve(gradient - curvature.from_shocks(shock_gradient / shock_curvature))
+        shock_move = (shock_gradient - curvature.to_shocks(move)) / shock_curvature
+        if training is None:
+            size = float(shock_gradient @ shock_move)
+    else:
+        move = curvature.solve(gradient)
+    size = abs(size + float(gradient @ move))
+
+    longest = max(np.abs(solution.design.matrix @ move).max(), np.abs(shock_move).max())
+    share, moved_sums = min(1.0, _MAX_MOVE / max(longest, 1.0)), None
+    for _ in range(_MAX_HALVINGS):
+        shocks = replace(solution.shocks, mean=solution.shocks.mean + share * shock_move)
+        moved = replace(solution, parameters=solution.parameters + share * move, shocks=shocks)
+        if longest <= _TRUSTED_MOVE:
+            break
+        moved_sums = total_sums(moved, training)
+        if moved_sums.loss + moved.penalty <= sums.loss + solution.penalty + 1e-9 * sums.loss:
+            break
+        share /= 2
+
+    if training is not None or not solution.spreads or share < 1:
+        return moved, moved_sums, size
+    spreads = {
+        term: likeliest_spread(moved.parameters[where], curvature.information[where], moved.spreads[term])
+        for term, where in solution.design.deviations.items()
+    }
+    if not solution.has_shock:
+        return replace(moved, spreads=spreads), moved_sums, size
+    spreads[Term.SHOCK], shocks = _updated_shocks(moved, (moved_sums or sums).shock_rows[1])
+    return replace(moved, spreads=spreads, shocks=shocks), None, size
+
+
+def _updated_shocks(solution: Solution, curvature: Floats) -> tuple[float, Shocks]:
+    """The shock's spread, and each snapshot's shock under it, given the (T,) pseudo-likelihood curvature."""
+    old, old_spread = solution.shocks, solution.spreads[Term.SHOCK]
+    unshrunk_score = old.mean * (curvature + solution.shock_penalties)
+    score_variance = np.maximum(curvature + _neighbour_covariance(solution), curvature / _MAX_POWER)
+    power = np.divide(curvature, score_variance, out=np.ones_like(curvature), where=curvature > 1e-12)
+    information, score = power * curvature, power * unshrunk_score
+    spread = likeliest_spread(score / (information + old_spread**-2), information, old_spread)
+    variance = 1 / (information + spread**-2)
+    return spread, Shocks(score * variance, variance, power)
+
+
+def _neighbour_covariance(solution: Solution) -> Floats:
+    history = solution.design.history
+    if Term.COUPLING not in solution.design.terms:
+        return np.zeros(history.n_snapshots)
+    couplings = solution.design.edge_couplings(solution.parameters)
+
+    def of_block(block: Block) -> Floats:
+        total = np.zeros(block.width)
+        chances = solution.chances(block)
+        residual_covariance(history.network.edges, couplings, block.labels, block.scored, chances, total)
+        return total[: block.length]
+
+    return np.concatenate(list(map_threads(of_block, history.blocks)))

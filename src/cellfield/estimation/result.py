@@ -1,0 +1,166 @@
+"""A fit, and what can be said about it."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from cellfield.arrays import Floats, Ints
+from cellfield.estimation.checks import FitCheck, check_fit
+from cellfield.estimation.flags import Estimate, Note, separation, shortage
+from cellfield.estimation.holdout import MIN_SNAPSHOTS, CrossFit
+from cellfield.estimation.intervals import Uncertainty, pseudo_uncertainty
+from cellfield.estimation.selection import Trial
+from cellfield.estimation.solution import Solution
+from cellfield.estimation.terms import Term
+from cellfield.model import Model
+
+# An interval wider than this, either side, and than half its estimate, says nothing useful. Sensitivity is
+# per standard deviation of load here.
+_VAGUE_HALF_WIDTH = 0.25
+
+
+class Fit:
+    """What `cellfield.fit` returns. All but `model`, `method` and `trials` is computed when first asked for.
+
+    Attributes:
+        model: the fitted `Model`. Its numbers are raw, whether or not the data identify them.
+        method: "pseudo" or "full", whichever gave the model.
+        trials: each optional term's test on held-out time; empty for a named structure.
+    """
+
+    def __init__(
+        self, solution: Solution, method: str, trials: tuple[Trial, ...], order: Ints, seed: int
+    ) -> None:
+        self.model: Model = solution.model()
+        self.method = method
+        self.trials = trials
+        self._solution, self._design, self._order, self._seed = solution, solution.design, order, seed
+
+    @cached_property
+    def coupling(self) -> Estimate:
+        """The mean coupling over edges."""
+        design = self._design
+        if Term.COUPLING not in design.terms:
+            return _unknown("The network has no edges, so coupling is not estimable.")
+        weights = np.zeros(design.n_shared)
+        weights[design.couplings] = np.bincount(design.edge_classes) / len(design.edge_classes)
+        return self._estimate(weights, "coupling")
+
+    @cached_property
+    def sensitivity(self) -> Estimate:
+        """The field's common response when a cell's load and its neighbours' rise together.
+
+        It is per unit of load, or of its logarithm if the model's `load_transform` takes one.
+        """
+        design = self._design
+        if Term.LOAD not in design.terms:
+            return _unknown("There is no load, or it never varies, so the sensitivity is not estimable.")
+        weights = np.zeros(design.n_shared)
+        weights[design.loads] = 1
+        return self._estimate(weights, "sensitivity", 1 / design.history.scale.spread)
+
+    @cached_property
+    def threshold(self) -> Estimate:
+        """The common load at which the field favours the worst state. The interval is Fieller's, for a ratio."""
+        design, scale, sensitivity = self._design, self._design.history.scale, self.sensitivity
+        if Term.LOAD not in design.terms:
+            return sensitivity
+        intercept, slope = np.zeros((2, design.n_shared))
+        intercept[design.intercepts.stop - 1], slope[design.loads] = 1, 1
+        shared = self._solution.parameters[: design.n_shared]
+        a, b = float(intercept @ shared), float(slope @ shared)
+        aa, bb, plus = (
+            self._uncertainty.half_width(each) ** 2 for each in (intercept, slope, intercept + slope)
+        )
+        ab = float(np.clip((plus - aa - bb) / 2, -math.sqrt(aa * bb), math.sqrt(aa * bb)))
+        with np.errstate(all="ignore"):
+            estimate = float(scale.restore(-np.array(a) / b))
+            if not sensitivity.identified or b * b <= bb:
+                reason = (
+                    sensitivity.reason or "The sensitivity may be zero, and then a threshold means nothing."
+                )
+                return Estimate(estimate, -math.inf, math.inf, False, reason)
+            ends = np.sort(np.roots([b * b - bb, 2 * (a * b - ab), a * a - aa]).real)
+            return Estimate(estimate, *scale.restore(ends).tolist())
+
+    @cached_property
+    def ratio_r(self) -> float:
+        """Rajala and Ritala's R, as published: Σ|Σ neighbours' states| / Σ|load - threshold|.
+
+        It leaves out the coupling and the sensitivity and depends on the load's unit, so prefer the intervals.
+        It is NaN without a threshold, and for more than two states.
+        """
+        history, threshold = self._design.history, np.reshape(self.model.threshold, (-1, 1))
+        if history.n_states > 2 or Term.LOAD not in self._design.terms:
+            return math.nan
+        above = below = 0.0
+        for block in history.blocks:
+            spins = np.where(block.state_known, 2 * block.labels - 1, 0).astype(np.float32)
+            above += np.sum(np.abs(history.neighbour_matrix @ spins), where=block.scored, dtype=float)
+            below += np.sum(np.abs(history.scale.restore(block.loads) - threshold), where=block.scored)
+        return float(above / below)
+
+    @cached_property
+    def check(self) -> FitCheck | None:
+        """The check of fit on held-out time, or None if there are too few snapshots to hold any out."""
+        if self._design.history.n_snapshots < MIN_SNAPSHOTS:
+            return None
+        return check_fit(CrossFit(self._solution), self._order, self._seed)
+
+    @cached_property
+    def notes(self) -> tuple[Note, ...]:
+        """What a reader must know before relying on the numbers."""
+        network, coupling, check = self.model.network, self.coupling, self.check
+        texts = {"too_few_data": shortage(self._solution), "separated": self._separation}
+        if not network.n_edges:
+            texts["no_edges"] = coupling.reason
+        elif not coupling.identified:
+            texts["coupling_unidentified"] = "" if self._separation else coupling.reason
+        elif coupling.low <= 0 <= coupling.high:
+            texts["coupling_zero"] = (
+                "Coupling is indistinguishable from zero: once load and shared causes are allowed for, "
+                "a cell's state says nothing measurable about its neighbours'."
+            )
+        elif network.within_site.all():
+            texts["sites_only"] = (
+                "Only cells of one site are joined, so coupling cannot be told from a fault of the site. "
+                "No claim is made of knock-on effects or tipping."
+            )
+        if check and check.fits_badly:
+            texts["bad_fit"] = (
+                f"The model fits badly: on held-out time its {check.nominal_coverage:.0%} band holds the "
+                f"observed share of bad cells only {check.coverage:.0%} of the time. Something that the load "
+                "does not capture moves the network, so treat predictions from load alone as rough."
+            )
+        return tuple(Note(code, text) for code, text in texts.items() if text)
+
+    def plausible_models(self, count: int, seed: int = 0) -> list[Model]:
+        """Models whose parameters are drawn from the fit's uncertainty."""
+        rng, solution = np.random.default_rng(seed), self._solution
+        errors = (self._uncertainty.draw(rng) for _ in range(count))
+        return [replace(solution, parameters=solution.parameters + error).model() for error in errors]
+
+    def __repr__(self) -> str:
+        return f"Fit({self.model!r}, method={self.method!r})"
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return pseudo_uncertainty(self._solution, self._seed)
+
+    @cached_property
+    def _separation(self) -> str:
+        return separation(self._solution)
+
+    def _estimate(self, weights: Floats, name: str, unit: float = 1.0) -> Estimate:
+        estimate = float(weights @ self._solution.parameters[: len(weights)])
+        half_width, reason = self._uncertainty.half_width(weights), self._separation
+        if not reason and not half_width <= max(_VAGUE_HALF_WIDTH, abs(estimate) / 2):
+            reason = f"The data do not identify the {name}: its interval is too wide to say anything."
+        low, high = estimate - half_width, estimate + half_width
+        return Estimate(estimate * unit, low * unit, high * unit, not reason, reason)
+
+
+def _unknown(reason: str) -> Estimate:
+    return Estimate(math.nan, math.nan, math.nan, False, reason)

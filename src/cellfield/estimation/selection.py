@@ -1,0 +1,76 @@
+"""Choosing the terms: each stays only where held-out blocks of time favour it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cellfield.arrays import Floats
+from cellfield.compute import Progress
+from cellfield.estimation.design import Design
+from cellfield.estimation.history import History, log_transform
+from cellfield.estimation.holdout import CrossFit
+from cellfield.estimation.pseudo import solve
+from cellfield.estimation.series import slow_components
+from cellfield.estimation.solution import Solution
+from cellfield.estimation.terms import DESCRIPTIONS, Term
+from cellfield.estimation.unknown import solve_with_unknown
+
+# The shock goes last: it is judged against the best model that has none.
+_REMOVAL_ORDER = (
+    Term.SITE_COUPLING,
+    Term.NODE_SENSITIVITY,
+    Term.NEIGHBOUR_LOAD,
+    Term.NODE_INTERCEPT,
+    Term.SHOCK,
+)
+_TRIAL_TOLERANCE = 0.2
+_MIN_GAIN_NATS = 1.0  # over all the data; less is a tie, and ties go to the smaller model
+_MAX_EDGE_HESSIAN_VALUES = 2e7
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One optional term's test. `gain` is the fall in held-out log-loss per observation that it brings,
+    in nats, and `error` the standard error of that."""
+
+    term: str
+    description: str
+    gain: float
+    error: float
+    kept: bool
+
+
+def choose_terms(
+    history: History, loads: Floats | None, possible: Term, seed: int, progress: Progress
+) -> tuple[Solution, tuple[Trial, ...]]:
+    """Start from the `possible` terms and remove them one by one. A term left out too early would bias the
+    test of the others, as a missing shock inflates the coupling."""
+    trials: list[Trial] = []
+
+    def fitted(terms: Term, on: History) -> CrossFit:
+        return CrossFit(solve(best.whole.moved_to(Design(on, terms)), tolerance=_TRIAL_TOLERANCE))
+
+    def better(term: Term, having: CrossFit, lacking: CrossFit) -> CrossFit:
+        gains = lacking.losses - having.losses
+        gain, error = float(gains.sum()), float(np.linalg.norm(slow_components(gains)))
+        kept = gain > max(error, _MIN_GAIN_NATS)
+        count = history.n_scored
+        trials.append(Trial(str(term.name).lower(), DESCRIPTIONS[term], gain / count, error / count, kept))
+        progress((1 + len(trials)) / (1 + len(DESCRIPTIONS)))
+        return having if kept else lacking
+
+    terms = possible & ~(Term.LOG_LOAD | Term.EDGE_COUPLING)
+    best = CrossFit(solve_with_unknown(Solution.first(Design(history, terms)), seed, average=False))
+    if Term.LOG_LOAD in possible and loads is not None and (transform := log_transform(loads)):
+        best = better(
+            Term.LOG_LOAD, fitted(terms | Term.LOG_LOAD, history.with_loads(loads, transform)), best
+        )
+        history = best.whole.design.history
+    for term in _REMOVAL_ORDER:
+        if term in terms:
+            best = better(term, best, fitted(best.whole.design.terms & ~term, history))
+    hessian_values = np.square(history.network.degrees + best.whole.design.n_shared, dtype=float).sum()
+    if Term.EDGE_COUPLING in possible and hessian_values <= _MAX_EDGE_HESSIAN_VALUES:
+        terms = best.whole.design.terms | Term.EDGE_COUPLING | Term.NODE_INTERCEPT
+        best = better(Term.EDGE_COUPLING, fitted(terms, history), best)
+    return solve_with_unknown(best.whole, seed), tuple(trials)
