@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from cellfield.errors import CellfieldError as CellfieldError
     from cellfield.errors import InputError as InputError
     from cellfield.estimation import fit as fit
+    from cellfield.model import Model as Model
     from cellfield.network import Network as Network
 
 # Names load on first use, so that `cellfield --help` does not wait for NumPy.
@@ -14,6 +15,7 @@ _HOMES = {
     "CellfieldError": "errors",
     "InputError": "errors",
     "fit": "estimation",
+    "Model": "model",
     "Network": "network",
 }
 __all__ = list(_HOMES)

@@ -1,0 +1,296 @@
+"""Gibbs sweeps on blocks of chains.
+
+A block has a chain in each lane: labels are int8 (N, lanes) in 0..q-1, and step fields are float32
+(N, q - 1, lanes), or (N, q - 1, 1) if all lanes share them. The lanes are a multiple of `WIDTH`.
+"""
+
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cellfield.arrays import Bools, Floats, Ints
+from cellfield.compute import inline_kernel, kernel
+from cellfield.errors import InputError
+from cellfield.model.simd import WIDTH, Vector, convert, load, store, where
+from cellfield.model.vector_math import (
+    exp,
+    load_stream,
+    log_add_exp,
+    logistic_noise,
+    new_streams,
+    next_bits,
+    store_stream,
+)
+from cellfield.network import Network
+
+LANES = 64
+UNKNOWN = -1
+
+Seed: TypeAlias = int | tuple[int, ...] | np.random.Generator
+
+_ALL_FREE = np.empty((0, 0), np.int8)
+_NO_BETAS = np.empty(0, np.float32)
+
+
+class Schedule(NamedTuple):
+    """Turn t updates `nodes[t]`, whose `neighbours` and `weights` (2 J) are at `starts[t]:starts[t + 1]`.
+
+    The numbers are unsigned, which spares kernels the test for a negative index.
+    """
+
+    nodes: Ints
+    starts: Ints
+    neighbours: Ints
+    weights: Floats
+    weight_sums: Floats
+
+
+class Couplings:
+    """A network with a coupling J (a scalar or (E,)), laid out for the kernels."""
+
+    def __init__(self, network: Network, coupling: ArrayLike) -> None:
+        self.network = network
+        self.values: Floats = np.broadcast_to(np.asarray(coupling, dtype=float), network.n_edges).copy()
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        network, adjacency = self.network, self.network.adjacency
+        # Within a stretch that fits the cache, equal degrees in a row make branches predictable, and a
+        # shuffle keeps an update from waiting for the one before it.
+        numbers = np.arange(network.n_nodes)
+        nodes = np.lexsort((numbers * 0.6180339887 % 1, network.degrees, numbers // 2048))
+        degrees = network.degrees[nodes]
+        starts = np.concatenate([[0], np.cumsum(degrees)])
+        slots = np.arange(starts[-1]) + np.repeat(adjacency.starts[nodes] - starts[:-1], degrees)
+        weights = 2 * self.values[adjacency.edges[slots]]
+        return Schedule(
+            nodes.astype(np.uint32),
+            starts.astype(np.uint32),
+            adjacency.nodes[slots].astype(np.uint32),
+            weights.astype(np.float32),
+            np.bincount(np.repeat(numbers, degrees), weights, network.n_nodes).astype(np.float32),
+        )
+
+    @cached_property
+    def turns(self) -> Ints:
+        """The turns of one sweep."""
+        return np.arange(self.network.n_nodes, dtype=np.uint32)
+
+
+def seed_words(seed: Seed) -> tuple[int, ...]:
+    """A seed as a tuple, to which the number of a block can be added."""
+    if isinstance(seed, np.random.Generator):
+        return (int(seed.integers(2**63)),)
+    words = seed if isinstance(seed, tuple) else (seed,)
+    if not all(isinstance(word, int | np.integer) and word >= 0 for word in words):
+        raise InputError(f"The seed must be a whole number from 0 up, or a NumPy Generator, not {seed!r}.")
+    return words
+
+
+def generator(*words: int) -> np.random.Generator:
+    # NumPy pads short seeds with zeros, so without the length (1,) and (1, 0) would be one seed.
+    return np.random.default_rng([len(words), *words])
+
+
+def as_lanes(rows: Any, dtype: Any = np.float32) -> Any:
+    """(T, ...) as (..., lanes), with rows repeated to fill the last vector."""
+    if len(rows) % WIDTH:
+        rows = rows[np.arange(len(rows) + -len(rows) % WIDTH) % len(rows)]
+    return np.ascontiguousarray(np.moveaxis(rows, 0, -1), dtype=dtype)
+
+
+def take_lanes(block: Any, lanes: Ints) -> Any:
+    """Some lanes of a block, repeated to fill the last vector."""
+    return block.take(np.resize(lanes, len(lanes) + -len(lanes) % WIDTH), axis=-1)
+
+
+def sweep_block(
+    couplings: Couplings, fields: Floats, labels: Ints, sweeps: int, seed: Seed, free: Bools | None = None
+) -> None:
+    """Run Gibbs sweeps on one block, in place and on one thread.
+
+    Args:
+        fields: float32 (N, q - 1, LANES) step fields.
+        labels: int8 (N, LANES) in 0..q-1, C-ordered.
+        free: bool (N, LANES); labels stay as they are where it is False.
+    """
+    n_nodes, lanes = couplings.network.n_nodes, labels.shape[-1]
+    if (
+        (labels.shape, labels.dtype, labels.flags.c_contiguous) != ((n_nodes, lanes), np.int8, True)
+        or lanes % WIDTH
+        or fields.shape[::2] not in [(n_nodes, lanes), (n_nodes, 1)]
+        or (free is not None and free.shape != labels.shape)
+    ):
+        raise InputError(f"A block needs int8 labels ({n_nodes}, {LANES}), with fields and free to match.")
+    sweep(
+        couplings,
+        np.ascontiguousarray(fields, dtype=np.float32),
+        labels,
+        sweeps,
+        new_streams(generator(*seed_words(seed)), lanes),
+        free=_ALL_FREE if free is None else np.ascontiguousarray(free, dtype=bool).view(np.int8),
+    )
+
+
+def sweep(
+    couplings: Couplings,
+    fields: Floats,
+    labels: Ints,
+    sweeps: int,
+    streams: Ints,
+    *,
+    free: Ints = _ALL_FREE,
+    turns: Ints | None = None,
+) -> None:
+    """`sweep_block` with no checks, on streams that it advances, and optionally on other `turns`."""
+    turns = couplings.turns if turns is None else turns
+    sweeper(fields)(couplings.schedule, turns, fields, labels, sweeps, streams, free, _NO_BETAS)
+
+
+def sweep_bounds(couplings: Couplings, fields: Floats, labels: Ints, sweeps: int, streams: Ints) -> None:
+    """Sweep every chain that fits `labels` at once. A label is `UNKNOWN` where they may disagree."""
+    _sweep_any(couplings.schedule, couplings.turns, fields, labels, sweeps, streams, _ALL_FREE, _NO_BETAS)
+
+
+def sweeper(fields: Floats) -> Any:
+    """The fastest kernel for this number of states."""
+    return _sweep_two_states if fields.shape[1] == 1 else _sweep_any
+
+
+@inline_kernel
+def _field(fields: Floats, node: int, step: int, lane: int) -> Vector:
+    if fields.shape[2] == 1:
+        return convert(fields[node, step, 0], np.float32)
+    return load(fields, (node, step, lane))
+
+
+@inline_kernel
+def _pull(
+    starts: Ints, neighbours: Ints, weights: Floats, labels: Ints, turn: int, lane: int, label: int
+) -> Vector:
+    """The log-weight that the neighbours add to `label`."""
+    pull = convert(0, np.float32)
+    for slot in range(starts[turn], starts[turn + 1]):
+        pull = where(load(labels, (neighbours[slot], lane)) == label, pull + weights[slot], pull)
+    return pull
+
+
+@kernel
+def _sweep_two_states(
+    schedule: Schedule,
+    turns: Ints,
+    fields: Floats,
+    labels: Ints,
+    sweeps: int,
+    streams: Ints,
+    free: Ints,
+    betas: Floats,
+) -> None:
+    """`betas`, unless empty, holds each lane's inverse temperature."""
+    nodes, starts, neighbours, weights, weight_sums = schedule
+    for lane in range(0, labels.shape[1], WIDTH):
+        stream = load_stream(streams, lane)
+        beta = load(betas, (lane,)) if betas.size else convert(1, np.float32)
+        for _ in range(sweeps):
+            for turn in turns:
+                node = nodes[turn]
+                bits, stream = next_bits(stream)
+                noise = logistic_noise(bits)
+                pull = _field(fields, node, 0, lane)
+                for slot in range(starts[turn], starts[turn + 1]):
+                    pull += convert(load(labels, (neighbours[slot], lane)), np.float32) * weights[slot]
+                label = convert((2 * pull - weight_sums[turn]) * beta > noise, np.int8)
+                if free.size:
+                    label = where(load(free, (node, lane)) == 0, load(labels, (node, lane)), label)
+                store(labels, (node, lane), label)
+        store_stream(streams, lane, stream)
+
+
+@kernel
+def _sweep_any(
+    schedule: Schedule,
+    turns: Ints,
+    fields: Floats,
+    labels: Ints,
+    sweeps: int,
+    streams: Ints,
+    free: Ints,
+    betas: Floats,
+) -> None:
+    """Each state in turn challenges all those before it, so a rare one keeps its small probability.
+
+    An unknown neighbour moves the log-odds of a challenge by at most its weight, either way.
+    """
+    nodes, starts, neighbours, weights, _ = schedule
+    steps = fields.shape[1]
+    for lane in range(0, labels.shape[1], WIDTH):
+        stream = load_stream(streams, lane)
+        beta = load(betas, (lane,)) if betas.size else convert(1, np.float32)
+        for _sweep in range(sweeps):
+            for turn in turns:
+                node = nodes[turn]
+                earlier = doubt = own = convert(0, np.float32)
+                for slot in range(starts[turn], starts[turn + 1]):
+                    theirs = load(labels, (neighbours[slot], lane))
+                    earlier = where(theirs == 0, earlier + weights[slot], earlier)
+                    doubt = where(theirs < 0, doubt + abs(weights[slot]), doubt)
+                earlier *= beta
+                label = convert(0, np.int8)
+                for step in range(steps):
+                    own += 2 * _field(fields, node, step, lane)
+                    score = (own + _pull(starts, neighbours, weights, labels, turn, lane, step + 1)) * beta
+                    bits, stream = next_bits(stream)
+                    lead = score - earlier - logistic_noise(bits)
+                    label = where(lead > doubt, step + 1, where(lead > 0 - doubt, UNKNOWN, label))
+                    if step + 1 < steps:
+                        earlier = log_add_exp(earlier, score)
+                if free.size:
+                    label = where(load(free, (node, lane)) == 0, load(labels, (node, lane)), label)
+                store(labels, (node, lane), label)
+        store_stream(streams, lane, stream)
+
+
+@kernel
+def add_conditionals(schedule: Schedule, fields: Floats, labels: Ints, sums: Floats) -> None:
+    """Add each state's probability given the neighbours' labels to `sums`, float32 (N, q, lanes)."""
+    nodes, starts, neighbours, weights, _ = schedule
+    n_states = sums.shape[1]
+    scores = np.empty((n_states, WIDTH), np.float32)
+    for lane in range(0, labels.shape[1], WIDTH):
+        for turn in range(len(nodes)):
+            node = nodes[turn]
+            own = total = convert(0, np.float32)
+            top = convert(-np.inf, np.float32)
+            for label in range(n_states):
+                if label:
+                    own += 2 * _field(fields, node, label - 1, lane)
+                score = own + _pull(starts, neighbours, weights, labels, turn, lane, label)
+                store(scores, (label, 0), score)
+                top = where(score > top, score, top)
+            for label in range(n_states):
+                weight = exp(load(scores, (label, 0)) - top)
+                store(scores, (label, 0), weight)
+                total += weight
+            for label in range(n_states):
+                place = (node, label, lane)
+                store(sums, place, load(sums, place) + load(scores, (label, 0)) / total)
+
+
+@kernel
+def log_weights(schedule: Schedule, fields: Floats, labels: Ints, out: Floats) -> None:
+    """Write each lane's unnormalised log-probability to `out`, float32 (lanes,)."""
+    nodes, starts, neighbours, weights, _ = schedule
+    for lane in range(0, labels.shape[1], WIDTH):
+        total = convert(0, np.float32)
+        for turn in range(len(nodes)):
+            label = load(labels, (nodes[turn], lane))
+            own = convert(0, np.float32)
+            for slot in range(starts[turn], starts[turn + 1]):
+                own = where(load(labels, (neighbours[slot], lane)) == label, own + weights[slot], own)
+            own *= 0.5  # Each edge is met from both ends.
+            for step in range(fields.shape[1]):
+                own = where(label > step, own + 2 * _field(fields, nodes[turn], step, lane), own)
+            total += own
+        store(out, (lane,), total)

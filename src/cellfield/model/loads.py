@@ -1,0 +1,69 @@
+"""Loads as users give them, and the scale on which the model reads them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cellfield.arrays import Floats
+from cellfield.errors import InputError
+from cellfield.network import Network
+
+
+@dataclass(frozen=True)
+class LoadTransform:
+    """The identity, or x = log(max(load, 0) + log_offset) with `log_offset` in the load's units."""
+
+    log_offset: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.log_offset is not None and not 0 < self.log_offset < np.inf:
+            raise InputError(f"log_offset must be above zero, not {self.log_offset}.")
+
+    def __call__(self, loads: ArrayLike) -> Floats:
+        values = np.asarray(loads, dtype=float)
+        return values if self.log_offset is None else np.log(np.maximum(values, 0) + self.log_offset)
+
+    def inverse(self, transformed: ArrayLike) -> Floats:
+        """The load that has this transformed value."""
+        values = np.asarray(transformed, dtype=float)
+        with np.errstate(over="ignore"):
+            return values if self.log_offset is None else np.exp(values) - self.log_offset
+
+
+def load_rows(loads: Any, network: Network) -> tuple[Floats, bool]:
+    """Loads as (T, N), and whether they came as a single (N,) row.
+
+    A frame whose columns are the nodes' names is read by name, and any other by position.
+    """
+    columns = {str(column): column for column in getattr(loads, "columns", ())}
+    if columns and columns.keys() == set(network.names):
+        loads = loads[[columns[name] for name in network.names]]
+    try:
+        if hasattr(loads, "iloc"):  # pandas has a missing value that NumPy cannot convert.
+            loads = loads.to_numpy(dtype=float, na_value=np.nan)
+        values = np.asarray(loads)
+        if values.dtype.kind != "f":
+            values = values.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Loads must be numbers, a column for each node: {error}") from error
+    if values.ndim not in (1, 2) or values.shape[-1] != network.n_nodes:
+        n_nodes = network.n_nodes
+        raise InputError(
+            f"Loads must have the shape (snapshots, {n_nodes}) or ({n_nodes},), not {values.shape}."
+        )
+    return np.atleast_2d(values), values.ndim == 1
+
+
+def fill_unknown(loads: Floats, typical_load: Floats | None) -> Floats:
+    """(T, N) loads with each NaN replaced by the typical load, or else by the mean of its snapshot."""
+    if np.isfinite(loads).all():
+        return loads
+    if np.isinf(loads).any():
+        raise InputError("Some loads are infinite. Use NaN for a load that is unknown.")
+    filled = loads if typical_load is None else np.where(np.isnan(loads), typical_load, loads)
+    unknown = np.isnan(filled)
+    if unknown.all(axis=1).any():
+        raise InputError("A snapshot has no known load. Leave it out, or give the model a typical_load.")
+    return np.where(unknown, np.nanmean(filled, axis=1, keepdims=True), filled)

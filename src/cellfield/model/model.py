@@ -1,0 +1,360 @@
+"""The distribution of a network's states, given its loads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from cellfield.arrays import Floats, Ints
+from cellfield.errors import InputError, nearest_choice
+from cellfield.model.engine import Engine
+from cellfield.model.gibbs import Seed, generator, seed_words
+from cellfield.model.loads import LoadTransform, fill_unknown, load_rows
+from cellfield.network import Network
+from cellfield.network.graph import as_network
+
+MAX_STATES = 127
+_PARAMETERS = (
+    "coupling",
+    "sensitivity",
+    "intercept",
+    "n_states",
+    "neighbour_sensitivity",
+    "shock_sd",
+    "typical_load",
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Model:
+    """An Ising or Potts model of N nodes with q ordered states. It cannot be changed; see `replace`.
+
+    With x a node's transformed load and xn the mean x of its neighbours, the step from state m - 1 to m
+    has the field `intercept[m] + sensitivity * x + neighbour_sensitivity * xn + shock`. A state's log-weight
+    is twice the sum of the steps up to it, and an edge whose ends agree adds twice its coupling. States
+    are int8: -1 (good) and +1 (bad) for q = 2, and 0 (good) to q - 1 (worst) otherwise.
+
+    Methods take loads as (T, N) arrays, lists or frames; (N,) gives a result with no T axis.
+
+    Args:
+        network: a `Network` or a NetworkX graph.
+        coupling: a scalar or (E,), of either sign.
+        sensitivity: a scalar or (N,), per unit of transformed load.
+        threshold: the load at which a step's field is zero, in place of `intercept`.
+        intercept: a scalar or (N,) for q = 2; (q - 1,) or (N, q - 1) otherwise. Zero by default.
+        shock_sd: the spread of a normal shock, drawn once per snapshot and shared by all nodes.
+        typical_load: (N,) stand-ins for unknown (NaN) loads; by default, the snapshot's mean load.
+        held: {node number or name: state} for nodes that stay in one state.
+    """
+
+    network: Network
+    coupling: Any
+    sensitivity: Any
+    intercept: Any
+    n_states: int
+    neighbour_sensitivity: float
+    shock_sd: float
+    load_transform: LoadTransform
+    typical_load: Floats | None
+    _held: dict[int, int]
+    _given_threshold: Any
+
+    def __init__(
+        self,
+        network: Any,
+        coupling: ArrayLike = 0.0,
+        sensitivity: ArrayLike = 0.0,
+        threshold: ArrayLike | None = None,
+        *,
+        intercept: ArrayLike | None = None,
+        n_states: int = 2,
+        neighbour_sensitivity: float = 0.0,
+        shock_sd: float = 0.0,
+        load_transform: LoadTransform = LoadTransform(),  # noqa: B008 (it is immutable)
+        typical_load: ArrayLike | None = None,
+        held: Mapping[Any, int] | None = None,
+    ) -> None:
+        network = as_network(network)
+        n_nodes = network.n_nodes
+        if n_nodes == 0:
+            raise InputError("A model needs a network with at least one node.")
+        if n_states not in range(2, MAX_STATES + 1):
+            raise InputError(f"n_states must be a whole number from 2 to {MAX_STATES}, not {n_states!r}.")
+        if threshold is not None and intercept is not None:
+            raise InputError("Give a threshold or an intercept, not both: each fixes the other.")
+        if typical_load is not None:
+            typical_load = _checked("typical_load", typical_load, (n_nodes,), allow_unknown=True)
+        vars(self).update(
+            network=network,
+            coupling=_checked("coupling", coupling, (), (network.n_edges,)),
+            sensitivity=_checked("sensitivity", sensitivity, (), (n_nodes,)),
+            n_states=int(n_states),
+            neighbour_sensitivity=_checked("neighbour_sensitivity", neighbour_sensitivity, ()),
+            shock_sd=_checked("shock_sd", shock_sd, ()),
+            load_transform=load_transform,
+            typical_load=typical_load,
+        )
+        if self.shock_sd < 0:
+            raise InputError(f"shock_sd cannot be negative, and is {shock_sd}.")
+        steps = self.n_states - 1
+        shapes = [(), (n_nodes,)] if steps == 1 else [(), (steps,), (n_nodes, steps)]
+        if threshold is not None:
+            threshold = _checked("threshold", threshold, *shapes)
+            intercept = -self._slope * load_transform(threshold)
+        intercept = np.asarray(0.0 if intercept is None else intercept)
+        if steps > 1 and intercept.shape in [(), (n_nodes, 1)]:
+            intercept = intercept * np.ones(steps)
+        vars(self).update(
+            intercept=_checked("intercept", intercept, *shapes),
+            _given_threshold=threshold,
+            _held={self._node_number(node): state for node, state in (held or {}).items()},
+        )
+        self._labels(list(self._held.values()))
+
+    @property
+    def threshold(self) -> Any:
+        """The load at which each step's field is zero, if the neighbours carry the same load.
+
+        It is NaN where load has no effect. A threshold that was given comes back as given.
+        """
+        if self._given_threshold is not None:
+            return self._given_threshold
+        slope = np.where(self._slope == 0, np.nan, self._slope)
+        loads = self.load_transform.inverse(-self.intercept / slope)
+        return loads if loads.ndim else float(loads)
+
+    @property
+    def held(self) -> dict[int, int]:
+        """{node number: state} of the nodes that are held."""
+        return dict(self._held)
+
+    @cached_property
+    def engine(self) -> Engine:
+        """The same inference on step fields and labels 0..q-1, in place of loads and states."""
+        labels = self._labels(list(self._held.values())).tolist()
+        return Engine(self.network, self.coupling, self.n_states, dict(zip(self._held, labels, strict=True)))
+
+    def fields(self, loads: Any) -> Floats:
+        """(T, N, q - 1) step fields, without the shock."""
+        rows, single = load_rows(loads, self.network)
+        fields = self._fields(rows)
+        return fields[0] if single else fields
+
+    def sample(self, loads: Any, seed: Seed = 0) -> Ints:
+        """(T, N) states: an independent equilibrium draw for each row of loads, with its own shock.
+
+        Raises:
+            ConvergenceError: if no sampler could be shown to have reached equilibrium.
+        """
+        rows, single = load_rows(loads, self.network)
+        words = seed_words(seed)
+        states = self._states(self.engine.draw(self._shocked(rows, words), words))
+        return states[0] if single else states
+
+    def run_chains(
+        self,
+        loads: Any,
+        chains: int | None = None,
+        sweeps: int = 200,
+        seed: Seed = 0,
+        start: str | ArrayLike = "random",
+        order: str = "fixed",
+    ) -> Ints:
+        """(chains, N) states after plain Gibbs sweeps, which need not have reached equilibrium.
+
+        Args:
+            loads: (N,) for all chains, or (chains, N). Each chain draws its own shock.
+            chains: 64 by default, or one for each row of loads or of start.
+            start: "random", "good", "bad", or states as (N,) or (chains, N).
+            order: "fixed" visits each node once a sweep. "random" visits N nodes drawn with replacement,
+                as Rajala and Ritala do; chains that run side by side share those picks.
+        """
+        rows, single = load_rows(loads, self.network)
+        first = start if isinstance(start, str) else self._labels(start)
+        if chains is None:
+            chains = len(rows) if not single else len(first) if np.ndim(first) == 2 else 64
+        if not all(isinstance(count, int | np.integer) and count >= 0 for count in (chains, sweeps)):
+            raise InputError(f"chains and sweeps must be whole numbers from 0 up, not {chains} and {sweeps}.")
+        if len(rows) not in (1, chains):
+            raise InputError(
+                f"Give one row of loads, or one for each of the {chains} chains, not {len(rows)}."
+            )
+        words = seed_words(seed)
+        if self.shock_sd:
+            rows = np.broadcast_to(rows, (chains, self.network.n_nodes))
+        return self._states(
+            self.engine.run_chains(self._shocked(rows, words), chains, sweeps, words, first, order)
+        )
+
+    def bad_probability(self, loads: Any, method: str = "auto") -> Floats:
+        """(T, N) probability of the worst state, given the loads alone. See `state_probabilities`."""
+        return self._probabilities(loads, method, -1)
+
+    def state_probabilities(self, loads: Any, method: str = "auto") -> Floats:
+        """(T, N, q) probability of each state, with the shock integrated out; NaN where the load is unknown.
+
+        Args:
+            method: "auto" is exact where that is cheap, and elsewhere averages chains with a fixed seed,
+                to a standard error of about 0.01 or less. "exact" refuses a network that is too wide.
+                "mean_field" is belief propagation, which is sound at weak coupling.
+        """
+        return self._probabilities(loads, method, slice(None))
+
+    def log_partition(self, loads: Any) -> Any:
+        """(T,) exact log Z at zero shock. For q = 2, Z sums exp(Σ J s s + Σ f s) over s = ±1."""
+        rows, single = load_rows(loads, self.network)
+        fields = self._fields(rows)
+        log_z = self.engine.log_partition(fields)
+        if self.n_states == 2:
+            log_z = (
+                log_z - fields.sum(axis=(1, 2)) - np.broadcast_to(self.coupling, self.network.n_edges).sum()
+            )
+        return float(log_z[0]) if single else log_z
+
+    def replace(self, **changes: Any) -> "Model":
+        """A copy with some arguments changed. Of threshold and intercept, the one that was given stays."""
+        arguments = {
+            name: getattr(self, name) for name in (*_PARAMETERS, "network", "load_transform", "held")
+        }
+        if "threshold" in changes or "intercept" in changes:
+            del arguments["intercept"]
+        elif self._given_threshold is not None:
+            arguments.update(intercept=None, threshold=self._given_threshold)
+        return Model(**arguments | changes)
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """The whole model, with its network, as arrays that `np.savez` can write without pickle."""
+        values = {name: getattr(self, name) for name in _PARAMETERS} | {
+            "threshold": self._given_threshold,
+            "log_offset": self.load_transform.log_offset,
+            "held": np.array(list(self._held.items()), dtype=np.int64).reshape(-1, 2),
+            **{name: getattr(self.network, name) for name in ("edges", "names", "positions_m", "sites")},
+        }
+        return {name: np.asarray(value) for name, value in values.items() if value is not None}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Model":
+        """The model that `to_arrays` described."""
+        names = arrays["names"].tolist()
+        network = Network.from_edges(
+            arrays["edges"],
+            len(names),
+            names=names,
+            positions_m=arrays.get("positions_m"),
+            sites=arrays.get("sites"),
+        )
+        given = {name: arrays[name][()] for name in (*_PARAMETERS, "threshold") if name in arrays}
+        if "threshold" in given:
+            del given["intercept"]
+        transform = LoadTransform(float(arrays["log_offset"]) if "log_offset" in arrays else None)
+        return cls(network, load_transform=transform, held=dict(arrays["held"].tolist()), **given)
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}={value:.4g}" if np.ndim(value) == 0 else f"{name}=<array {np.shape(value)}>"
+            for name in _PARAMETERS
+            if (value := getattr(self, name)) is not None
+        )
+        return f"Model({self.network!r}, {', '.join(shown)})"
+
+    @property
+    def _slope(self) -> Floats:
+        """The field per unit of load when all loads move together, shaped to divide the intercept."""
+        slope = np.asarray(self.sensitivity + self.neighbour_sensitivity)
+        return slope[:, None] if slope.ndim and self.n_states > 2 else slope
+
+    @cached_property
+    def _neighbour_mean(self) -> sparse.csr_array:
+        starts, nodes, _ = self.network.adjacency
+        degrees = self.network.degrees
+        weights = np.repeat(1 / np.maximum(degrees, 1), degrees)
+        mean = sparse.csr_array((weights, nodes, starts), shape=(len(degrees), len(degrees)))
+        return sparse.csr_array(mean + sparse.diags_array((degrees == 0).astype(float)))
+
+    def _fields(self, rows: Floats) -> Floats:
+        transformed = self.load_transform(fill_unknown(rows, self.typical_load))
+        from_load = self.sensitivity * transformed
+        if self.neighbour_sensitivity:
+            from_load += self.neighbour_sensitivity * (self._neighbour_mean @ transformed.T).T
+        return np.asarray(from_load[:, :, None] + np.reshape(self.intercept, (-1, self.n_states - 1)))
+
+    def _shocked(self, rows: Floats, seed: tuple[int, ...]) -> "_FieldRows":
+        return _FieldRows(self, rows, generator(*seed).normal(0, self.shock_sd, len(rows)))
+
+    def _probabilities(self, loads: Any, method: str, states: int | slice) -> Floats:
+        rows, single = load_rows(loads, self.network)
+        unknown = np.isnan(rows)
+        known = ~unknown.all(axis=1)
+        fields = _FieldRows(self, rows if known.all() else rows[known], np.zeros(known.sum()))
+        probabilities = self.engine.marginals(fields, self.shock_sd, method, states)
+        if not known.all():
+            probabilities, of_known = np.empty((len(rows), *probabilities.shape[1:])), probabilities
+            probabilities[known] = of_known
+        probabilities[unknown] = np.nan
+        return probabilities[0] if single else probabilities
+
+    def _node_number(self, node: Any) -> int:
+        names = self.network.names
+        if isinstance(node, int | np.integer):
+            if not 0 <= node < len(names):
+                raise InputError(f"Cannot hold node {node}: the nodes are numbered 0 to {len(names) - 1}.")
+            return int(node)
+        if str(node) not in self._numbers:
+            raise InputError(
+                f'Cannot hold "{node}": there is no such node. {nearest_choice(str(node), names)}'
+            )
+        return self._numbers[str(node)]
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.network.names)}
+
+    def _labels(self, states: ArrayLike) -> Ints:
+        values = np.asarray(states)
+        valid = [-1, 1] if self.n_states == 2 else list(range(self.n_states))
+        if not np.isin(values, valid).all():
+            raise InputError(f"The states of this model are {valid}, from good to bad.")
+        return (values > 0 if self.n_states == 2 else values).astype(np.int8)
+
+    def _states(self, labels: Ints) -> Ints:
+        if self.n_states == 2:
+            labels += labels
+            labels -= 1
+        return labels
+
+
+@dataclass(frozen=True)
+class _FieldRows:
+    """Step fields that are computed a block at a time, so that they never all stand in memory."""
+
+    model: Model
+    loads: Floats
+    shocks: Floats
+
+    def __len__(self) -> int:
+        return len(self.loads)
+
+    def __getitem__(self, rows: slice, /) -> Floats:
+        fields = self.model._fields(self.loads[rows])
+        if self.model.shock_sd:
+            fields += self.shocks[rows, None, None]
+        return fields
+
+
+def _checked(name: str, value: ArrayLike, *shapes: tuple[int, ...], allow_unknown: bool = False) -> Any:
+    """A float, or a read-only copy of an array that has one of the shapes."""
+    try:
+        array = np.array(value, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be numbers: {error}") from error
+    if array.shape not in shapes:
+        choices = " or ".join(f"of shape {shape}" if shape else "a single number" for shape in shapes)
+        raise InputError(f"{name} must be {choices}, not of shape {array.shape}.")
+    if np.isinf(array).any() or (np.isnan(array).any() and not allow_unknown):
+        raise InputError(f"{name} must be finite.")
+    array.flags.writeable = False
+    return array if array.ndim else float(array)
