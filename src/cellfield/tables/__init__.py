@@ -1,0 +1,17 @@
+"""From exports, cell lists and neighbour lists to observations and their network."""
+
+from cellfield.tables.clusters import Classifier
+from cellfield.tables.observations import Observations
+from cellfield.tables.reading import read_observations
+from cellfield.tables.source import Source
+from cellfield.tables.suggestions import suggest_congestion_rule
+from cellfield.tables.topology import read_network
+
+__all__ = [
+    "Classifier",
+    "Observations",
+    "Source",
+    "read_network",
+    "read_observations",
+    "suggest_congestion_rule",
+]

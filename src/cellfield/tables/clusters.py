@@ -1,0 +1,226 @@
+"""Ordered states from clusters of several KPIs."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from cellfield.arrays import Bools, Floats
+from cellfield.errors import InputError, nearest_choice
+from cellfield.tables.headers import find, fold
+from cellfield.tables.source import DEFAULT_STATES, Source
+
+SAMPLE_SIZE = 50_000
+BLOCK_SIZE = 1 << 20
+MIN_ROWS_PER_STATE = 10
+# A rank correlation weaker than this says nothing about a KPI's direction.
+MIN_CORRELATION = 0.2
+# Whether high values are bad, by the words of a KPI's name. The first match decides.
+_DIRECTIONS = (
+    (r"drop|fail|\bblock(ed|ing)?\b(?! util| us)|congest|reject|error|\bloss|lost|abnormal|delay|latency|jitter|unavail|outage"
+     r"|interfer|noise|retrans|\b(bler|rtwp|rssi|rtt|dcr|cdr|dr)\b|掉线|掉话|失败|拥塞|干扰|时延", True),
+    (r"succ|through?put|speed|accessib|retainab|efficien|[kmg]bps|[kmg]bit s|bits\b.*\btime"
+     r"|\b(thp|thr|thpt|tput|cssr|hosr|sr|cqi|sinr|snr|rsrp|rsrq|mcs|mos)\b|成功|接通|速率", False),
+    (r"util|usage|\bused\b|occup|\b(prb|load|users?|ues?|cpu)\b|利用率|用户数", True),
+    (r"availab|可用", False),
+)  # fmt: skip
+_NAMES = {2: ("good", "bad"), 3: ("good", "degraded", "bad"), 4: ("good", "fair", "degraded", "bad")}
+
+
+class Scale(BaseModel):
+    """Puts one KPI on a scale where it has unit spread, no long tail, and higher is worse.
+
+    Values are clipped to `low` and `high`. If `knee` is set, their distance from `anchor`, the crowded end,
+    becomes log(1 + distance / knee).
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    higher_is_worse: bool
+    low: float
+    high: float
+    anchor: float = 0.0
+    knee: float | None = None
+    mean: float = 0.0
+    spread: float = 1.0
+
+    def apply(self, values: Floats) -> Floats:
+        scaled = np.clip(values.astype(float), self.low, self.high) - self.anchor
+        if self.knee:
+            scaled = np.sign(scaled) * np.log1p(np.abs(scaled) / self.knee)
+        return np.asarray(((scaled if self.higher_is_worse else -scaled) - self.mean) / self.spread)
+
+
+class Classifier(BaseModel):
+    """Gives KPIs the state of the nearest centre. States run from good to bad.
+
+    Attributes:
+        scales: one for each KPI, in the order of `Source.cluster`.
+        centres: (states, KPIs) on those scales.
+        descriptions: each state in the KPIs' own units.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    scales: tuple[Scale, ...]
+    centres: tuple[tuple[float, ...], ...]
+    descriptions: tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        count = len(self.centres)
+        return _NAMES.get(count) or ("good", *(f"degraded {level}" for level in range(1, count - 1)), "bad")
+
+    def classify(self, kpis: Sequence[Floats], loads: Floats | None = None) -> NDArray[np.int8]:
+        """The labels of equally shaped KPI arrays: -1 where one is NaN, or is zero for lack of traffic."""
+        if len(kpis) != len(self.scales):
+            raise InputError(f"The states were made from {len(self.scales)} KPIs, not {len(kpis)}.")
+        centres = np.array(self.centres)
+        labels = np.empty(kpis[0].size, dtype=np.int8)
+        for start in range(0, len(labels), BLOCK_SIZE):
+            block = slice(start, start + BLOCK_SIZE)
+            values = np.column_stack([kpi.ravel()[block] for kpi in kpis])
+            nearest = ((centres**2).sum(axis=1) - 2 * _scaled(values, self.scales) @ centres.T).argmin(axis=1)
+            worse = [scale.higher_is_worse for scale in self.scales]
+            idle = _idle(values, worse, None if loads is None else loads.ravel()[block])
+            labels[block] = np.where(np.isnan(values).any(axis=1) | idle, -1, nearest)
+        return labels.reshape(kpis[0].shape)
+
+
+def fit_classifier(
+    kpis: Sequence[Floats], names: Sequence[str], loads: Floats | None, source: Source, notes: list[str]
+) -> Classifier:
+    """Cluster (T, N) KPIs by k-means, and order the clusters by how bad their KPIs are on average."""
+    from sklearn.cluster import KMeans  # Slow to import, and rules do not need it.
+
+    n_states = source.states or DEFAULT_STATES
+    known = np.flatnonzero(np.logical_and.reduce([np.isfinite(kpi) for kpi in kpis]))
+    if len(known) > SAMPLE_SIZE:
+        known = known[np.random.default_rng(0).choice(len(known), SAMPLE_SIZE, replace=False)]
+    values = np.column_stack([kpi.ravel()[known] for kpi in kpis]).astype(float)
+    load = None if loads is None else loads.ravel()[known]
+    _check_enough(values, names, n_states)
+    worse = _directions(values, names, load, source, notes)
+    idle = _idle(values, worse, load)
+    if idle.any():
+        notes.append(
+            f"In {idle.mean():.2%} of the rows a quality KPI is zero for lack of traffic. Their state is unknown."
+        )
+        values = values[~idle]
+        _check_enough(values, names, n_states)
+    scales = tuple(map(_fit_scale, values.T, names, worse))
+    points = _scaled(values, scales)
+    if len(np.unique(points, axis=0)) < n_states:
+        raise InputError(f"The KPIs take too few distinct values for {n_states} states. Use --bad instead.")
+    clusters = KMeans(n_states, n_init=10, random_state=0).fit(points)
+    order = np.argsort(clusters.cluster_centers_.mean(axis=1))
+    centres = clusters.cluster_centers_[order]
+    for scale, best, worst in zip(scales, centres[0], centres[-1], strict=True):
+        if worst < best:
+            notes.append(f'The bad state is better than the good one in "{scale.name}": the KPIs disagree.')
+    return Classifier(
+        scales=scales,
+        centres=centres.round(9).tolist(),
+        descriptions=tuple(_describe(values, clusters.labels_ == cluster, names) for cluster in order),
+    )
+
+
+def _check_enough(values: Floats, names: Sequence[str], n_states: int) -> None:
+    if len(values) < MIN_ROWS_PER_STATE * n_states:
+        raise InputError(
+            f"Only {len(values)} rows have all the --cluster KPIs: too few for {n_states} states."
+        )
+    for name, column in zip(names, values.T, strict=True):
+        if np.ptp(column) == 0:
+            raise InputError(f'--cluster: "{name}" is always {column[0]:g}, so it cannot tell states apart.')
+
+
+def _idle(values: Floats, worse: Sequence[bool], load: Floats | None) -> Bools:
+    """Rows where a KPI such as throughput reads zero only because there was nothing to measure."""
+    zero, is_quality = values == 0, ~np.array(worse)
+    no_traffic = zero.all(axis=1) & (values.shape[1] > 1)
+    if load is not None:
+        no_traffic = (no_traffic & ~is_quality.all()) | (load == 0)
+    return np.asarray(zero[:, is_quality].any(axis=1) & no_traffic)
+
+
+def _directions(
+    values: Floats, names: Sequence[str], load: Floats | None, source: Source, notes: list[str]
+) -> list[bool]:
+    """Whether higher is worse in each KPI: as told, or by its name, or by what it rises with."""
+    from scipy.stats import spearmanr
+
+    found: dict[int, tuple[bool, str]] = {}
+    for number, (name, text) in enumerate(zip(names, source.cluster, strict=True)):
+        words = [
+            re.sub(r"[\W_]+", " ", re.sub(r"([a-z]{2})([A-Z])", r"\1 \2", t)).lower() for t in (name, text)
+        ]
+        hits = (worse for spelt in words for pattern, worse in _DIRECTIONS if re.search(pattern, spelt))
+        if (worse := next(hits, None)) is not None:
+            found[number] = (worse, "by its name")
+    told = {"--higher-is-worse": source.higher_is_worse, "--higher-is-better": source.higher_is_better}
+    for option, given in told.items():
+        for name in given:
+            spellings = [*names, *source.cluster]
+            if (match := name if name in spellings else find(name, spellings)) is None:
+                raise InputError(f'{option}: "{name}" is not a --cluster KPI. {nearest_choice(name, names)}')
+            found[spellings.index(match) % len(names)] = (option.endswith("worse"), "as given")
+    guides = [(values[:, n] * (1 if worse else -1), f'"{names[n]}"') for n, (worse, _) in found.items()]
+    if load is not None and len(np.unique(load[np.isfinite(load)])) > 1:
+        guides.append((load, "the load"))
+    for number, name in enumerate(names):
+        if number in found:
+            continue
+        links = [
+            (float(spearmanr(values[:, number], g, nan_policy="omit").statistic), by) for g, by in guides
+        ]
+        strength, guide = max(links, key=lambda link: abs(link[0]), default=(0.0, ""))
+        if not abs(strength) >= MIN_CORRELATION:
+            raise InputError(
+                f'Nothing shows whether a high "{name}" is good or bad. '
+                "Name it in --higher-is-better or --higher-is-worse."
+            )
+        found[number] = (strength > 0, f"by how it moves with {guide}")
+    said = [
+        f'{"worse" if found[n][0] else "better"} in "{name}" ({found[n][1]})' for n, name in enumerate(names)
+    ]
+    notes.append(
+        f"Higher was taken as {'; '.join(said)}. --higher-is-better and --higher-is-worse overrule this."
+    )
+    return [found[number][0] for number in range(len(names))]
+
+
+def _fit_scale(values: Floats, name: str, higher_is_worse: bool) -> Scale:
+    low, high = np.quantile(values, [0.002, 0.998])
+    if low == high:
+        low, high = values.min(), values.max()
+    clipped = np.clip(values, low, high)
+    skew = np.mean((clipped - clipped.mean()) ** 3) / clipped.std() ** 3
+    scale = Scale(name=name, higher_is_worse=higher_is_worse, low=low, high=high)
+    if abs(skew) > 1:
+        anchor = float(low if skew > 0 else high)
+        distances = np.abs(clipped - anchor)
+        scale = scale.model_copy(update={"anchor": anchor, "knee": float(distances[distances > 0].mean())})
+    scaled = scale.apply(values)
+    return scale.model_copy(update={"mean": float(scaled.mean()), "spread": float(scaled.std())})
+
+
+def _scaled(values: Floats, scales: Sequence[Scale]) -> Floats:
+    return np.column_stack([scale.apply(column) for scale, column in zip(scales, values.T, strict=True)])
+
+
+def _describe(values: Floats, members: Bools, names: Sequence[str]) -> str:
+    def short(value: float) -> str:
+        return np.format_float_positional(
+            value, precision=4 if 0.9 < value < 1 or 90 < value < 100 else 3, fractional=False, trim="-"
+        )
+
+    quantiles = np.quantile(values[members], [0.5, 0.1, 0.9], axis=0).T
+    parts = [
+        f"{name} about {short(mid)} ({short(low)} to {short(high)})"
+        for name, (mid, low, high) in zip(names, quantiles, strict=True)
+    ]
+    return f"{'; '.join(parts)}; {members.mean():.0%} of the time"

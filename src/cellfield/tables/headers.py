@@ -1,0 +1,84 @@
+"""Finding columns by the names that people type."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from cellfield.errors import InputError, nearest_choice
+
+
+def tidy(header: str) -> str:
+    """A header with each run of spaces of any kind made one plain space."""
+    return " ".join(header.split())
+
+
+def fold(name: str) -> str:
+    """A name without its case, spaces, underscores and full-width forms."""
+    return re.sub(r"[\s_\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def bare(name: str) -> str:
+    """Only the letters and digits of a name, without a closing unit in brackets."""
+    return re.sub(r"\W+", "", re.sub(r"(?<=.)[(\[].*[)\]]$", "", fold(name)))
+
+
+def distinct(headers: Iterable[str]) -> list[str]:
+    """Tidy headers, where a blank is `column_5` and the second `name` is `name_2`."""
+    names: dict[str, None] = {}
+    for number, header in enumerate(headers, 1):
+        name = stem = tidy(header) or f"column_{number}"
+        copies = 1
+        while name in names:
+            copies += 1
+            name = f"{stem}_{copies}"
+        names[name] = None
+    return list(names)
+
+
+def find(name: str, headers: Sequence[str]) -> str | None:
+    """The header that `name` means, bare or in double quotes."""
+    for spelling in (name, name.strip().removeprefix('"').removesuffix('"')):
+        if tidy(spelling) in headers:
+            return tidy(spelling)
+        alike = [header for header in headers if fold(header) == fold(spelling)]
+        if len(alike) > 1:
+            raise InputError(f'"{name}" could be the column "{alike[0]}" or "{alike[1]}". Spell it exactly.')
+        if alike:
+            return alike[0]
+    return None
+
+
+def find_usual(usual_names: str, headers: Sequence[str]) -> str | None:
+    """The header that has the earliest of some space-separated names, each written as `bare` gives it."""
+    by_bare = {bare(header): header for header in reversed(headers)}
+    return next((by_bare[name] for name in usual_names.split() if name in by_bare), None)
+
+
+def require(name: str, headers: Sequence[str], option: str, place: str) -> str:
+    """Like `find`, but a missing column is an error that offers the nearest."""
+    header = find(name, headers)
+    if header is None:
+        raise InputError(f'{option}: {place} has no column "{name}". {nearest_choice(name, headers)}')
+    return header
+
+
+def require_parts(name: str, headers: Sequence[str], option: str, place: str) -> list[str]:
+    """The one column of this name, or else the several whose names it joins with commas."""
+    parts = [name] if find(name, headers) else name.split(",")
+    return [require(part, headers, option, place) for part in parts]
+
+
+def quoted(header: str) -> str:
+    """A header as it is written in a rule."""
+    return '"' + header.replace('"', '""') + '"'
+
+
+def examples(texts: Iterable[str], count: int = 3) -> str:
+    """The first few texts in quotes, for a message."""
+    shown = [f'"{text[:60]}"' for text, _ in zip(texts, range(count + 1), strict=False)]
+    return ", ".join(shown[:count]) + (", …" if len(shown) > count else "")
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 row` or `1,200 rows`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,197 @@
+"""One table's rows, streamed in batches with their ids coded and their rules evaluated."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+import polars as pl
+
+from cellfield.errors import InputError
+from cellfield.tables.files import Table
+from cellfield.tables.headers import examples, find, find_usual, require_parts
+from cellfield.tables.numbers import NumberReader
+from cellfield.tables.rules import Need, Rule, compile_rule
+from cellfield.tables.source import Source
+from cellfield.tables.stamps import JOINER, has_date, parse_stamps
+
+_DATE_NAMES = "date day startdate begindate datum fecha 日期"
+_HOUR_NAMES = (
+    "hour hr hh hourofday hourid time starttime begintime timeofday uhrzeit stunde zeit heure hora 小时 时间"
+)
+_MINUTE_NAMES = "minute min minuteid 分钟"
+
+
+def as_text(header: str, table: Table) -> pl.Expr:
+    """A column of ids as text. A spreadsheet keeps 45041 as 45041.0."""
+    column, dtype = pl.col(header), table.sample[header].dtype
+    return column.cast(pl.String).str.strip_suffix(".0") if dtype.is_float() else column.cast(pl.String)
+
+
+def trimmed(text: pl.Expr) -> pl.Expr:
+    """Text without the spaces and quotes around it, and null if nothing is left."""
+    return text.str.strip_chars().str.replace(r'^=?"(.*)"$', "$1").replace("", None)
+
+
+def cell_ids(headers: list[str], table: Table) -> pl.Expr:
+    """Ids from one column, or from several joined by hyphens."""
+    parts = [as_text(header, table) for header in headers]
+    return parts[0] if len(parts) == 1 else pl.concat_str(map(trimmed, parts), separator="-")
+
+
+class Codes:
+    """Numbers the distinct texts of a column, across batches and tables."""
+
+    def __init__(self) -> None:
+        self._categories = pl.Categories.random()
+        self.dtype = pl.Categorical(self._categories)
+        # Polars forgets the categories when no series uses them.
+        self._keeper = pl.Series([""], dtype=self.dtype)
+
+    def __call__(self, column: pl.Series) -> pl.Series:
+        """The codes of a batch. A blank is 0."""
+        if column.dtype.is_temporal():
+            # Spelling out each distinct time once is far quicker than spelling out every row.
+            times = column.unique()
+            texts = times.cast(pl.Time) if times.dtype == pl.Duration else times
+            return column.replace_strict(times, self(texts.cast(pl.String)))
+        return column.cast(self.dtype).to_physical().fill_null(0)
+
+    def texts(self) -> list[str]:
+        """The trimmed text of each code."""
+        return (
+            self._categories.to_series()
+            .to_frame()
+            .select(trimmed(pl.first()).fill_null(""))
+            .to_series()
+            .to_list()
+        )
+
+
+class Rows:
+    """A table bound to a source. Making one checks every column and rule, and reads nothing.
+
+    Batches have the codes `time`, `cell` and perhaps `site`; `label`, or `kpi0`, `kpi1` and so on;
+    perhaps `load`; and `input0`, `input1` and so on, for the numbers that those were computed from.
+    """
+
+    def __init__(self, table: Table, source: Source, codes: dict[str, Codes], notes: list[str]) -> None:
+        self.table, self._source, self._codes, self._notes = table, source, codes, notes
+        self._ids = {
+            "time": self._time(),
+            "cell": cell_ids(require_parts(source.cell, table.headers, "--cell", table.name), table),
+        }
+        if source.site and (site := find(source.site, table.headers)):
+            self._ids["site"] = as_text(site, table)
+        self.kpis = [compile_rule(kpi, "number", table, "--cluster") for kpi in source.cluster]
+        self._outputs = {f"kpi{n}": kpi.expression.cast(pl.Float32) for n, kpi in enumerate(self.kpis)}
+        rules = list(self.kpis)
+        conditions = {"--bad": source.bad, "--degraded": source.degraded}
+        if states := [
+            compile_rule(text, "condition", table, name) for name, text in conditions.items() if text
+        ]:
+            self._outputs["label"] = _label(states)
+            rules += states
+        if source.load:
+            rules.append(compile_rule(source.load, "number", table, "--load"))
+            self._outputs["load"] = rules[-1].expression.cast(pl.Float32)
+        self.inputs = list(dict.fromkeys(need for rule in rules for need in rule.needs))
+        self._where = compile_rule(source.where, "condition", table, "--where") if source.where else None
+        self.n_read = 0
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        filters = list(self._where.needs if self._where else ())
+        needs = list(dict.fromkeys(filters + self.inputs))
+        numbers = {
+            need: NumberReader(self.table, need.header, self._source.decimal, self._notes)
+            for need in needs
+            if need.kind == "number"
+        }
+        columns = [self._raw(need).alias(need.key) for need in needs]
+        columns += [
+            (raw if name == "time" else raw.cast(self._codes[name].dtype)).alias(name)
+            for name, raw in self._ids.items()
+        ]
+        inputs = {f"input{n}": pl.col(need.key) for n, need in enumerate(self.inputs)}
+        self.n_read = 0
+        for batch in self.table.batches(columns):
+            self.n_read += batch.height
+            batch = batch.with_columns(numbers[n](batch[n.key]) for n in filters if n in numbers)
+            if self._where:
+                batch = batch.filter(self._where.expression)
+            batch = batch.with_columns(numbers[n](batch[n.key]) for n in numbers if n not in filters)
+            codes = [self._codes[name](batch[name]).alias(name) for name in self._ids]
+            yield batch.select(*codes, **self._outputs, **inputs)
+        for reader in numbers.values():
+            reader.finish()
+
+    def _raw(self, need: Need) -> pl.Expr:
+        if need.kind == "number":
+            return pl.col(need.header)
+        if need.kind == "text":
+            return trimmed(as_text(need.header, self.table))
+        is_time = need.header == find(self._source.time, self.table.headers)
+        text = (self._ids["time"] if is_time else pl.col(need.header)).cast(pl.String)
+        found = [batch.to_series().unique() for batch in self.table.batches([text])]
+        texts = pl.concat([pl.Series(dtype=pl.String), *found]).drop_nulls().unique().sort().to_list()
+        stamps = parse_stamps(texts, self._source.day_first, self._notes).values
+        times = [stamp.replace(tzinfo=None) if isinstance(stamp, datetime) else None for stamp in stamps]
+        if not any(times):
+            raise InputError(f'Column "{need.header}" is used as a time, but it holds {examples(texts)}.')
+        return text.replace_strict(texts, times, default=None, return_dtype=pl.Datetime)
+
+    def _time(self) -> pl.Expr:
+        table = self.table
+        parts = require_parts(self._source.time, table.headers, "--time", table.name)
+        if len(parts) == 1 and len(parts := _with_companions(parts[0], table)) > 1:
+            self._notes.append(f"The time was put together from the columns {examples(parts)}.")
+        if len(parts) > 1:
+            return pl.concat_str((_clock_text(part, table) for part in parts), separator=JOINER)
+        if table.sample[parts[0]].dtype.is_temporal():
+            return pl.col(parts[0])
+        return as_text(parts[0], table).cast(self._codes["time"].dtype)
+
+
+def _clock_text(header: str, table: Table) -> pl.Expr:
+    is_duration = table.sample[header].dtype == pl.Duration
+    return (
+        (pl.datetime(1899, 12, 31) + pl.col(header)).cast(pl.String)
+        if is_duration
+        else as_text(header, table)
+    )
+
+
+def _with_companions(header: str, table: Table) -> list[str]:
+    """A time column with the date or hour columns that it is incomplete without."""
+
+    def seen(name: str) -> list[str]:
+        return (
+            table.sample.select(trimmed(_clock_text(name, table)))
+            .to_series()
+            .drop_nulls()
+            .head(200)
+            .to_list()
+        )
+
+    def mostly(name: str | None, pattern: str) -> bool:
+        texts = seen(name) if name else []
+        return 2 * sum(bool(re.fullmatch(pattern, text)) for text in texts) > len(texts)
+
+    clock = r"(?i)(1899-12-3\d )?([01]?\d|2[0-4])([:.h]\d.*| ?[ap]m|h)?|\d{3,4}"
+    others = [name for name in table.headers if name != header]
+    day: str | None = header
+    hour = find_usual(_HOUR_NAMES, others)
+    if find_usual(_HOUR_NAMES, [header]) and not any(map(has_date, seen(header))):
+        day, hour = find_usual(_DATE_NAMES, others), header
+    if not (day and hour and any(map(has_date, seen(day))) and mostly(hour, clock)):
+        return [header]
+    if any(re.search(r"[ T](?!0?0:00)\d\d?:\d\d", text) for text in seen(day)):
+        return [header]
+    minute = find_usual(_MINUTE_NAMES, others)
+    has_minutes = minute and mostly(hour, r"\d\d?") and mostly(minute, r"[0-5]?[05]")
+    return [day, hour, minute] if minute and has_minutes else [day, hour]
+
+
+def _label(rules: list[Rule]) -> pl.Expr:
+    """0 for good up to the number of rules for bad, and -1 if any rule is unknown."""
+    bad, *degraded = (rule.expression.cast(pl.Int8) for rule in rules)
+    return ((2 * bad + degraded[0]).clip(0, 2) if degraded else bad).fill_null(-1).cast(pl.Int8)

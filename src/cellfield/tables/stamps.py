@@ -1,0 +1,204 @@
+"""Time stamps as exports spell them. The whole column settles what one stamp cannot."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from datetime import date, datetime, timedelta, timezone
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+from cellfield.errors import InputError
+
+# Joins a date column to its hour and minute columns.
+JOINER = "\x1f"
+EXCEL_EPOCH = datetime(1899, 12, 30)
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_WEEKDAY = re.compile(r"\(?\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*\b[.,)]*")
+_DATE = re.compile(
+    r"(\d{1,4}|[a-z]{3,9})[-/. 年]+(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月]+(\d{4}|\d{1,2})(?!\d)[日.]?"
+)
+_COMPACT_DATE = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)")
+_CLOCK = re.compile(
+    r"(?P<hour>\d{1,2}?)(?:[:.h时]?(?P<minute>\d\d)(?:[:.分]?(?P<second>\d\d(?:[.,]\d+)?))?)?[h时分秒]?"
+    r" ?(?P<half>[ap]\.?m\.?)?"
+    r" ?(?P<utc>z|utc|gmt)?(?: ?(?P<sign>[-+])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?(?::00)?)?(?: ?dst)?"
+)
+_RANGE = re.compile(r"^(\d\d?:\d\d) ?(?:-|~|–|to) ?\d\d?:\d\d$")
+
+
+class _Spelt(NamedTuple):
+    """A stamp whose date is three numbers in one of some `orders`, such as "dmy"."""
+
+    numbers: tuple[int, ...]
+    orders: tuple[str, ...]
+    clock: timedelta
+    zone: timezone | None = None
+
+
+class Stamps(NamedTuple):
+    """Each text as a datetime or, for a plain counter, an int; None where it is neither."""
+
+    values: list[datetime | None] | list[int | None]
+    day_first: bool | None
+
+
+def parse_stamps(texts: Sequence[str], day_first: bool | None, notes: list[str]) -> Stamps:
+    """Read all the distinct texts of a time column."""
+    cleaned = [unicodedata.normalize("NFKC", text).strip(" \t\"'").lower() for text in texts]
+    spelt = [_spell(text) for text in cleaned]
+    counters = [int(m[1]) if (m := re.fullmatch(r"(-?\d{1,18})(\.0*)?", text)) else None for text in cleaned]
+    if any(counter is not None for counter in counters) and not any(
+        stamp and counter is None for stamp, counter in zip(spelt, counters, strict=True)
+    ):
+        whole = [
+            (text, stamp) for text, stamp, n in zip(cleaned, spelt, counters, strict=True) if n is not None
+        ]
+        # Five digits could be Excel's days, but without fractions they may as well be a counter.
+        if not all(stamp and len(text) >= 8 for text, stamp in whole):
+            return Stamps(counters, day_first)
+    open_dates = {
+        text: stamp for text, stamp in zip(texts, spelt, strict=True) if stamp and len(stamp.orders) > 1
+    }
+    order = _settle_order(open_dates, day_first, notes) if open_dates else ""
+    values = [
+        stamp and _moment(stamp, order if len(stamp.orders) > 1 else stamp.orders[0]) for stamp in spelt
+    ]
+    return Stamps(values, {"dmy": True, "mdy": False}.get(order, day_first))
+
+
+def has_date(text: str) -> bool:
+    """Whether a text names a day, and not just an hour."""
+    stamp = _spell(text.strip().lower())
+    return stamp is not None and stamp.numbers[0] != EXCEL_EPOCH.year
+
+
+def _spell(text: str) -> _Spelt | None:
+    text, *clock_parts = (part.strip() for part in text.split(JOINER))
+    text = _WEEKDAY.sub("", text).strip()
+    stamp = _from_date(text) or _from_number(text)
+    if stamp is None or not clock_parts:
+        return stamp
+    # Excel keeps a time of day as a date in 1899, or as a fraction of a day.
+    parts = [re.sub(r"^1899-12-3\d |\.0$", "", part) for part in clock_parts]
+    if re.fullmatch(r"0\.\d{3,}|0\.[1-9]|0\.[27]5", parts[0]):
+        return stamp._replace(clock=timedelta(seconds=round(float(parts[0]) * 86400)))
+    # In a column of its own, 08:00-09:00 is a range and not a time with an offset.
+    clock = _clock(":".join(_RANGE.sub(r"\1", part).zfill(2) for part in parts))
+    return clock and stamp._replace(clock=clock[0], zone=clock[1])
+
+
+def _from_date(text: str) -> _Spelt | None:
+    match = _DATE.match(text) or _COMPACT_DATE.match(text)
+    if not match:
+        return None
+    rest = text[match.end() :].lstrip(" ,t_:-")
+    if match.re is _COMPACT_DATE:
+        rest = re.sub(r"^\.|\.0$", "", rest)
+    clock = _clock(rest or "0")
+    first, second, third = fields = match.groups()
+    if not clock or any(field.isalpha() and field[:3] not in _MONTHS for field in fields):
+        return None
+    orders: tuple[str, ...]
+    if first.isalpha():
+        orders = ("mdy",)
+    elif len(first) == 4:
+        orders = ("ymd",)
+    elif second.isalpha():
+        orders = ("dmy",)
+    else:
+        orders = ("dmy", "mdy") if len(third) == 4 else ("dmy", "mdy", "ymd")
+    numbers = tuple(_MONTHS.index(field[:3]) + 1 if field.isalpha() else int(field) for field in fields)
+    return _Spelt(numbers, orders, *clock)
+
+
+def _from_number(text: str) -> _Spelt | None:
+    if re.fullmatch(r"[345]\d{4}([.,]\d+)?", text):
+        # Days with five or six decimals, as Excel shows them, are exact only to the minute.
+        moment = EXCEL_EPOCH + timedelta(minutes=round(float(text.replace(",", ".")) * 1440))
+        zone = None
+    elif re.fullmatch(r"1\d{9}(\d{3}){0,3}(\.\d+)?", text):
+        moment, zone = datetime(1970, 1, 1) + timedelta(seconds=int(text[:10])), timezone(timedelta(0))
+    else:
+        return None
+    clock = timedelta(hours=moment.hour, minutes=moment.minute, seconds=moment.second)
+    return _Spelt((moment.year, moment.month, moment.day), ("ymd",), clock, zone)
+
+
+def _clock(text: str) -> tuple[timedelta, timezone | None] | None:
+    match = _CLOCK.fullmatch(text)
+    if not match:
+        return None
+    hour, minute = int(match["hour"]), int(match["minute"] or 0)
+    second = float((match["second"] or "0").replace(",", "."))
+    zone_hours = int(match["zone_hours"] or 0)
+    if hour > (12 if match["half"] else 24) or minute > 59 or second > 60 or zone_hours > 14:
+        return None
+    if match["half"]:
+        hour = hour % 12 + 12 * match["half"].startswith("p")
+    offset = timedelta(hours=zone_hours, minutes=int(match["zone_minutes"] or 0))
+    zone = timezone(-offset if match["sign"] == "-" else offset) if match["sign"] or match["utc"] else None
+    return timedelta(hours=hour, minutes=minute, seconds=round(second)), zone
+
+
+def _day(numbers: tuple[int, ...], order: str) -> date | None:
+    year, month, day = (numbers[order.index(letter)] for letter in "ymd")
+    try:
+        return date(year + 2000 if year < 100 else year, month, day)
+    except ValueError:
+        return None
+
+
+def _moment(stamp: _Spelt, order: str) -> datetime | None:
+    day = _day(stamp.numbers, order)
+    if day is None or day.year > 9000:
+        return None
+    return datetime(day.year, day.month, day.day, tzinfo=stamp.zone) + stamp.clock
+
+
+def _settle_order(stamps: dict[str, _Spelt], day_first: bool | None, notes: list[str]) -> str:
+    """Which order of day, month and year the column's all-number dates are in."""
+    shown = {stamp.numbers: text.replace(JOINER, " ") for text, stamp in stamps.items()}
+    orders = min((stamp.orders for stamp in stamps.values()), key=len)
+    if day_first is not None:
+        orders = ("dmy" if day_first else "mdy",)
+    days = {order: {numbers: _day(numbers, order) for numbers in shown} for order in orders}
+    readings = {
+        order: sorted(filter(None, read.values())) for order, read in days.items() if all(read.values())
+    }
+    if not readings:
+        reasons = [
+            f'"{next(shown[numbers] for numbers, day in read.items() if not day)}" is not a date with the '
+            f"{'day' if order == 'dmy' else 'month'} first"
+            for order, read in days.items()
+            if order != "ymd"
+        ]
+        advice = "Spell the dates in one way." if day_first is None else "Check --day-first."
+        raise InputError(f"{', and '.join(reasons)}. {advice}")
+    if "ymd" in readings and len(readings) > 1 and len(shown) > 1:
+        spans = {order: found[-1] - found[0] for order, found in readings.items()}
+        if spans["ymd"] > min(spans.values()):
+            del readings["ymd"]
+    first = next(iter(readings))
+    if all(days[order] == days[first] for order in readings):
+        return first
+    # No country writes the month first with points between.
+    if "dmy" in readings and all(re.match(r"\D*\d+\.", text) for text in shown.values()):
+        return "dmy"
+    consecutive = [
+        order
+        for order, found in readings.items()
+        if len(found) > 1 and median((later - earlier).days for earlier, later in pairwise(found)) == 1
+    ]
+    example = next(text for numbers, text in shown.items() if len({days[o][numbers] for o in readings}) > 1)
+    # With one stamp a date, twelve days and twelve months look alike.
+    if len(consecutive) == 1 and len(stamps) >= 2 * len(shown) and len(shown) > 2:
+        lead = {"d": "day", "m": "month", "y": "year"}[consecutive[0][0]]
+        notes.append(
+            f'Dates such as "{example}" were read with the {lead} first, which makes the days consecutive.'
+        )
+        return consecutive[0]
+    raise InputError(
+        f'The dates, such as "{example}", could have the day or the month first. '
+        "Give --day-first or --no-day-first."
+    )

@@ -1,0 +1,112 @@
+"""From the time stamps of rows to the snapshots of the whole network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cellfield.arrays import Ints
+from cellfield.errors import InputError, nearest_choice
+
+_EPOCH = datetime(1970, 1, 1)
+_USUAL_PERIODS_S = (3600, 1800, 900, 600, 300, 60)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The snapshots, and which of them each stamp belongs to.
+
+    Attributes:
+        times: (T,) ascending datetime64[s], or int64 for a counter.
+        rows: (stamps, 2) a stamp's snapshot the first and the second time that clocks show it. The two
+            differ only in the hour that daylight saving repeats.
+    """
+
+    times: NDArray[Any]
+    rows: Ints
+
+    @property
+    def period(self) -> np.timedelta64 | int | None:
+        """The commonest step between snapshots."""
+        if len(self.times) < 2:
+            return None
+        steps, counts = np.unique(np.diff(self.times), return_counts=True)
+        step = steps[counts.argmax()]
+        return step if isinstance(step, np.timedelta64) else int(step)
+
+
+def time_zone(name: str | None) -> ZoneInfo | None:
+    """The zone that `--timezone` names."""
+    if name is not None and name not in (zones := available_timezones()):
+        raise InputError(f'--timezone: there is no zone "{name}". {nearest_choice(name, zones)}')
+    return ZoneInfo(name) if name else None
+
+
+def make_timeline(
+    stamps: Sequence[Any], zone: tzinfo | None, rows_per_cell: int, notes: list[str]
+) -> Timeline:
+    """Snapshots for stamps that are all ints or all datetimes. The fullest cell has `rows_per_cell` rows."""
+    is_counter = isinstance(stamps[0], int)
+    if is_counter:
+        ticks = np.repeat(np.array(stamps, dtype=np.int64)[:, None], 2, axis=1)
+    else:
+        ticks = _snapped(_on_one_clock(stamps, zone, notes), rows_per_cell, notes)
+    times, rows = np.unique(ticks, return_inverse=True)
+    return Timeline(times if is_counter else times.astype("datetime64[s]"), rows.reshape(-1, 2))
+
+
+def could_be_clock_change(time: Any) -> bool:
+    """Whether clocks are put back at about this time somewhere: a weekend night in spring or autumn."""
+    if not isinstance(time, np.datetime64):
+        return False
+    moment: datetime = time.item()
+    return (
+        moment.month in (3, 4, 9, 10, 11)
+        and (moment + timedelta(hours=1)).hour <= 4
+        and moment.weekday() >= 3
+    )
+
+
+def _on_one_clock(stamps: Sequence[datetime], zone: tzinfo | None, notes: list[str]) -> Ints:
+    """(stamps, 2) seconds on the local clock, held at its winter offset if the offset changes."""
+    if zone is None and len({stamp.tzinfo is None for stamp in stamps}) > 1:
+        raise InputError(
+            "Some times have an offset from UTC and some have none. Give the --timezone of those."
+        )
+    readings = []
+    for stamp in stamps:
+        if zone is None or stamp.tzinfo:
+            readings += [stamp.astimezone(zone) if zone else stamp] * 2
+        else:
+            readings += [stamp.replace(tzinfo=zone, fold=fold) for fold in (0, 1)]
+    local = np.array(
+        [(time.replace(tzinfo=None) - _EPOCH).total_seconds() for time in readings], dtype=np.int64
+    )
+    offsets = np.array(
+        [(time.utcoffset() or timedelta()).total_seconds() for time in readings], dtype=np.int64
+    )
+    if np.ptp(offsets):
+        notes.append(
+            "The offset from UTC changes, as with daylight saving, so all times are given in "
+            f"UTC{offsets.min() / 3600:+g}."
+        )
+    ticks = (local - offsets + offsets.min()).reshape(-1, 2)
+    # An hour that spring skips has no second showing.
+    return np.maximum.accumulate(ticks, axis=1)
+
+
+def _snapped(ticks: Ints, rows_per_cell: int, notes: list[str]) -> Ints:
+    """Where cells report a little apart from each other, round their stamps to the period."""
+    n_stamps = len(np.unique(ticks[:, 0]))
+    if n_stamps > rows_per_cell:
+        for period in _USUAL_PERIODS_S:
+            rounded = (ticks + period // 2) // period * period
+            near = np.abs(rounded - ticks).max() <= max(period / 15, 29)
+            if near and rows_per_cell <= len(np.unique(rounded)) < n_stamps:
+                notes.append(f"Cells report slightly apart, so times were rounded to {period // 60} minutes.")
+                return rounded
+    return ticks
