@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from cellfield.estimation import fit as fit
     from cellfield.model import Model as Model
     from cellfield.network import Network as Network
+    from cellfield.tables import Source as Source
+    from cellfield.tables import read_network as read_network
+    from cellfield.tables import read_observations as read_observations
 
 # Names load on first use, so that `cellfield --help` does not wait for NumPy.
 _HOMES = {
@@ -17,6 +20,9 @@ _HOMES = {
     "fit": "estimation",
     "Model": "model",
     "Network": "network",
+    "Source": "tables",
+    "read_network": "tables",
+    "read_observations": "tables",
 }
 __all__ = list(_HOMES)
 
