@@ -4,11 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cellfield.analysis import analyze as analyze
+    from cellfield.analysis import load_model as load_model
     from cellfield.errors import CellfieldError as CellfieldError
     from cellfield.errors import InputError as InputError
     from cellfield.estimation import fit as fit
     from cellfield.model import Model as Model
+    from cellfield.monitoring import Monitor as Monitor
     from cellfield.network import Network as Network
+    from cellfield.report import write_outputs as write_outputs
     from cellfield.tables import Source as Source
     from cellfield.tables import read_network as read_network
     from cellfield.tables import read_observations as read_observations
@@ -19,7 +23,11 @@ _HOMES = {
     "InputError": "errors",
     "fit": "estimation",
     "Model": "model",
+    "Monitor": "monitoring",
     "Network": "network",
+    "analyze": "analysis",
+    "load_model": "analysis",
+    "write_outputs": "report",
     "Source": "tables",
     "read_network": "tables",
     "read_observations": "tables",
