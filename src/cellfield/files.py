@@ -19,6 +19,8 @@ def check_writable(folder: Path, names: Collection[str], inputs: Iterable[Path] 
             raise InputError(f'Cannot write in "{folder}": "{existing}" is a file, not a folder.')
         tempfile.TemporaryFile(dir=existing).close()
         sources = [path for path in inputs if path.exists()]
+        if folder.exists() and any(map(folder.samefile, sources)):
+            raise InputError(f'The folder "{folder}" is an input. Choose another output folder.')
         for target in filter(Path.exists, (folder / name for name in names)):
             if any(map(target.samefile, sources)):
                 raise InputError(f'The input "{target}" would be overwritten. Choose another output folder.')

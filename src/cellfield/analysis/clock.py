@@ -1,0 +1,49 @@
+"""Snapshots' times as people read them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cellfield.arrays import Ints
+
+
+@dataclass(frozen=True)
+class Clock:
+    """(T,) ascending times, as datetime64 or whole numbers, and the usual step between them."""
+
+    times: NDArray[Any]
+    period: Any
+
+    @property
+    def has_dates(self) -> bool:
+        return bool(np.issubdtype(self.times.dtype, np.datetime64))
+
+    @property
+    def unit(self) -> str:
+        """What to call one snapshot."""
+        for name, unit in (("hour", "h"), ("day", "D")):
+            if self.has_dates and self.period == np.timedelta64(1, unit):  # type: ignore[call-overload]
+                return name
+        return "snapshot"
+
+    @property
+    def prefix(self) -> str:
+        """What a label needs before it to start a sentence."""
+        return "" if self.has_dates else "Snapshot "
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """(T,) such as `2026-03-04 18:00`, with seconds only if any time has them."""
+        if not self.has_dates:
+            return [str(time) for time in self.times]
+        minutes = self.times.astype("datetime64[m]")
+        shown = minutes if (minutes == self.times).all() else self.times.astype("datetime64[s]")
+        return [str(time).replace("T", " ") for time in shown]
+
+    @cached_property
+    def gaps(self) -> Ints:
+        """The snapshots that come after missing ones."""
+        return np.flatnonzero(2 * np.diff(self.times) > 3 * self.period) + 1

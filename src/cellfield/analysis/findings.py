@@ -1,0 +1,123 @@
+"""The answers in plain words. The terminal, the report and summary.json all take them from here."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from cellfield.analysis.clock import Clock
+from cellfield.estimation import Fit
+from cellfield.whatif import Reference, Refusal, StressCurve
+
+# The factors on a cell's odds of being bad, per bad neighbour, that part the words.
+_STRENGTHS = ((1.5, "Weakly"), (3.0, "Moderately"), (math.inf, "Strongly"))
+# An episode stands out if fewer than this share of healthy histories would hold one as extreme.
+_STANDS_OUT = 0.05
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One question, its answer in a few words, and a sentence or two that back it."""
+
+    question: str
+    answer: str
+    detail: str
+    tone: Literal["plain", "attention", "unanswered"] = "plain"
+
+
+def coupling_finding(fit: Fit) -> Finding:
+    network, coupling = fit.model.network, fit.coupling
+    question = "Do cells affect each other?"
+    if not network.n_edges:
+        hint = "No cell has a neighbour. Give a neighbour list, a site column or coordinates."
+        return Finding(question, "Not estimable", hint, "unanswered")
+    if not coupling.identified:
+        return Finding(question, "The data cannot tell", coupling.reason, "unanswered")
+    sites_only = bool(network.within_site.all())
+    # A neighbour's turn from good to bad moves a cell's log-odds by 4J.
+    odds, low, high = (math.exp(4 * value) for value in (coupling.estimate, coupling.low, coupling.high))
+    detail = (
+        f"When {'another cell of its site' if sites_only else 'a neighbour'} is bad, a cell's odds of being "
+        f"bad at the same load are {odds:,.2f} times as high (95% interval {low:,.2f} to {high:,.2f})."
+    )
+    if coupling.low <= 0 <= coupling.high:
+        return Finding(question, "No effect that can be told from zero", detail)
+    if coupling.high < 0:
+        return Finding(question, "Neighbours tend to be in opposite states", detail)
+    strength = next(word for limit, word in _STRENGTHS if odds < limit)
+    if sites_only:
+        caveat = "That may be a cause that the site's cells share, so it does not show that trouble spreads."
+        return Finding(
+            question, f"The cells of a site move together {strength.lower()}", f"{detail} {caveat}"
+        )
+    caveat = "A cause that one region shares, and that the load does not show, would look the same."
+    return Finding(
+        question, f"{strength}: a bad neighbour multiplies the odds by {odds:,.1f}", f"{detail} {caveat}"
+    )
+
+
+def alarm_finding(scores: pl.DataFrame, episodes: pl.DataFrame, rate: float, clock: Clock) -> Finding:
+    question = "When was the network unusual?"
+    judged, alarms = scores["p_value"].count(), int(scores["alarm"].sum())
+    tally = (
+        f"{alarms:,} of {judged:,} {clock.unit}s had more bad cells than expected. "
+        f"Chance alone may flag up to about {rate * judged:,.0f}."
+    )
+    marked = episodes.filter(pl.col("p_value") < _STANDS_OUT / max(judged, 1))
+    if marked.is_empty():
+        if alarms > 2 * rate * judged + 2:
+            return Finding(question, "Often, though no one episode stands out", tally, "attention")
+        return Finding(question, "No episode stands out", tally)
+    worst = marked.row(0, named=True)
+    span = worst["start"] if worst["snapshots"] == 1 else f"{worst['start']} to {worst['end']}"
+    others = f", and {len(marked) - 1} more" if len(marked) > 1 else ""
+    peak = (
+        f"At its worst {worst['observed_share']:.0%} of cells were bad, "
+        f"where {worst['expected_share']:.0%} were expected."
+    )
+    return Finding(question, f"{clock.prefix}{span}{others}", f"{peak} In all, {tally}", "attention")
+
+
+def headroom_finding(stress: StressCurve | Refusal, reference: Reference | None) -> Finding:
+    question = "How much more load can it take?"
+    if isinstance(stress, Refusal):
+        return Finding(question, "These data cannot say", stress.reason, "unanswered")
+    assert reference is not None
+    today = f"In {reference.description}, the model has {stress.expected[0]:.0%} of cells bad."
+    if stress.headroom is None:
+        top = stress.growth[-1]
+        answer, reached = f"More than {top:.0%}", top
+        change = f"With {top:.0%} more load it has {stress.expected[-1]:.0%}, short of {stress.limit:.0%}."
+        if stress.limit >= 1:
+            return Finding(question, "None: nearly all cells are bad already", today, "attention")
+    else:
+        answer, reached = f"About {stress.headroom:.0%} more", stress.headroom
+        low, high = (
+            f"over {stress.growth[-1]:.0%}" if end is None else f"{end:.0%}" for end in stress.headroom_range
+        )
+        change = f"That much more load in every cell takes it to {stress.limit:.0%} (likely range {low} to {high})."
+    if reached > stress.growth_seen:
+        answer += ", beyond the loads seen"
+        change += " The network has not carried that much load in these data, so this is an extrapolation."
+    return Finding(question, answer, f"{today} {change}")
+
+
+def trust_finding(fit: Fit) -> Finding:
+    question = "How far can this be trusted?"
+    notes, check = {note.code: note.text for note in fit.notes}, fit.check
+    if check is None or "too_few_data" in notes:
+        reason = notes.get("too_few_data", "There is too little history to hold some back for a test.")
+        return Finding(question, "Little: there are too few data", reason, "attention")
+    detail = (
+        f"On time held back from the fit, the share of bad cells fell in the model's band "
+        f"{check.coverage:.0%} of the time, against the {check.nominal_coverage:.0%} that it should."
+    )
+    if "separated" in notes:
+        return Finding(
+            question, "With care: the states follow from the data given", notes["separated"], "attention"
+        )
+    if check.fits_badly:
+        warning = "Treat the alarms and any headroom as rough."
+        return Finding(question, "With care: the model fits badly", f"{detail} {warning}", "attention")
+    return Finding(question, "The model passed its test on unseen time", detail)

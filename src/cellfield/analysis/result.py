@@ -1,0 +1,132 @@
+"""What an analysis found."""
+
+import math
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+
+import polars as pl
+
+from cellfield.analysis import findings, listings
+from cellfield.analysis.clock import Clock
+from cellfield.analysis.findings import Finding
+from cellfield.analysis.model_file import SavedModel
+from cellfield.analysis.settings import Settings
+from cellfield.estimation import Fit
+from cellfield.tables import Observations
+from cellfield.whatif import Reference, Refusal, StressCurve
+
+_SUMMARY_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis:
+    """What `cellfield.analyze` returns. `cellfield.write_outputs` saves it.
+
+    Attributes:
+        settings: what repeats the run.
+        observations: the states and loads as read, (T, N).
+        fit: the model, its intervals and its check.
+        scores: the table of `Monitor.score` for the T snapshots.
+        reference: the busy hour's loads; None without a load.
+        stress: the share of bad cells as those loads grow, or why there is none.
+        input_notes: what was dropped or assumed in reading.
+    """
+
+    settings: Settings
+    observations: Observations
+    fit: Fit
+    scores: pl.DataFrame
+    reference: Reference | None
+    stress: StressCurve | Refusal
+    input_notes: tuple[str, ...]
+
+    @cached_property
+    def clock(self) -> Clock:
+        """The snapshots' times in words, and their gaps."""
+        return Clock(self.observations.times, self.observations.period)
+
+    @cached_property
+    def cells(self) -> pl.DataFrame:
+        """A row for each cell, as in cells.csv."""
+        return listings.cell_table(self.observations, self.fit.model.network, self.scores)
+
+    @cached_property
+    def alarms(self) -> pl.DataFrame:
+        """A row for each snapshot with an alarm, as in alarms.csv."""
+        return listings.alarm_table(self.scores, self.fit.model.network, self.clock)
+
+    @cached_property
+    def episodes(self) -> pl.DataFrame:
+        """A row for each run of consecutive alarms, the most surprising first."""
+        return listings.episode_table(self.alarms)
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """The answers in plain words: coupling, unusual times, headroom and trust."""
+        return (
+            findings.coupling_finding(self.fit),
+            findings.alarm_finding(self.scores, self.episodes, self.settings.false_alarm_rate, self.clock),
+            findings.headroom_finding(self.stress, self.reference),
+            findings.trust_finding(self.fit),
+        )
+
+    @property
+    def saved_model(self) -> SavedModel:
+        """The model, with what it takes to use it on new exports."""
+        return SavedModel(
+            self.fit.model, self.observations.source, self.observations.classifier, self.reference
+        )
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The content of summary.json. A number that does not exist is None."""
+        fit, check = self.fit, self.fit.check
+        checked = ("log_loss", "uncoupled_log_loss", "coverage", "nominal_coverage", "fits_badly")
+        summary = {
+            "format_version": _SUMMARY_VERSION,
+            "cellfield_version": version("cellfield"),
+            "synthetic": self.settings.synthetic,
+            "cells": fit.model.network.n_nodes,
+            "snapshots": len(self.scores),
+            "edges": fit.model.network.n_edges,
+            "observed": self.observations.observed,
+            "bad": self.observations.bad,
+            "first_time": self.clock.labels[0],
+            "last_time": self.clock.labels[-1],
+            "coupling": asdict(fit.coupling),
+            "sensitivity": asdict(fit.sensitivity),
+            "terms": [trial.description for trial in fit.trials if trial.kept],
+            "check": check and {name: getattr(check, name) for name in checked},
+            "alarms": {
+                "snapshots": len(self.alarms),
+                "episodes": len(self.episodes),
+                "false_alarm_rate": self.settings.false_alarm_rate,
+            },
+            "stress": self._stress_summary(),
+            "findings": [asdict(finding) for finding in self.findings],
+            "notes": [asdict(note) for note in fit.notes],
+            "input_notes": self.input_notes,
+        }
+        return dict(_plain(summary))
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{finding.question} {finding.answer}." for finding in self.findings)
+
+    def _stress_summary(self) -> dict[str, Any]:
+        stress = self.stress
+        if isinstance(stress, Refusal):
+            return {"status": "refused", "reason": stress.reason}
+        return {"status": "done", "reason": ""} | asdict(stress)
+
+
+def _plain(value: Any) -> Any:
+    """Only what strict JSON can hold."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

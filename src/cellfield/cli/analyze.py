@@ -1,0 +1,104 @@
+"""`cellfield analyze`."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cellfield.errors import CellfieldWarning, InputError
+
+if TYPE_CHECKING:
+    from cellfield.analysis import Settings
+
+
+def _option(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+def analyze(
+    kpis: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="KPIS...", help="CSV, Excel or Parquet files, with a row per cell and time."),
+    ] = None,
+    out: Annotated[Path | None, _option("DIR", "Folder for the report and the other outputs.")] = None,
+    time: Annotated[str | None, _option("COL", "The time column, or DATE,HOUR columns.")] = None,
+    cell: Annotated[str | None, _option("COL", "The cell's id column, or several joined by commas.")] = None,
+    load: Annotated[str | None, _option("COL", "Demand, such as users: a column or an expression.")] = None,
+    bad: Annotated[str | None, _option("RULE", 'When a cell is bad, in SQL: "drops / calls > 0.02".')] = None,
+    degraded: Annotated[str | None, _option("RULE", "A state between good and bad.")] = None,
+    cluster: Annotated[
+        list[str] | None, _option("COL", "Instead of --bad: a KPI to cluster. Repeat it.")
+    ] = None,
+    states: Annotated[int | None, _option("K", "How many states to cluster into. [default: 3]")] = None,
+    higher_is_better: Annotated[
+        list[str] | None, _option("COL", "A clustered KPI that is good when high.")
+    ] = None,
+    higher_is_worse: Annotated[
+        list[str] | None, _option("COL", "A clustered KPI that is bad when high.")
+    ] = None,
+    where: Annotated[str | None, _option("RULE", "Keep only the rows where this holds.")] = None,
+    site: Annotated[str | None, _option("COL", "Join the cells that share this column's value.")] = None,
+    neighbours: Annotated[Path | None, _option("FILE", "A list of pairs of neighbouring cells.")] = None,
+    cells: Annotated[Path | None, _option("FILE", "A list of cells, with their coordinates.")] = None,
+    radius_m: Annotated[
+        float | None, _option("METRES", "Join the cells within this distance.", "--radius", "--radius-m")
+    ] = None,
+    nearest: Annotated[int | None, _option("K", "Join each cell to its K nearest.")] = None,
+    day_first: Annotated[
+        bool | None, _option("", "Whether 03/04/2026 is 3 April or 4 March.", "--day-first/--month-first")
+    ] = None,
+    decimal: Annotated[str | None, _option("MARK", 'The decimal mark, "." or ",", if it is unclear.')] = None,
+    timezone: Annotated[str | None, _option("ZONE", "The zone of local times, as Europe/Helsinki.")] = None,
+    encoding: Annotated[str | None, _option("NAME", "The text encoding, if it is not recognised.")] = None,
+    sheet: Annotated[str | None, _option("NAME", "The one sheet of a workbook to read.")] = None,
+    false_alarm_rate: Annotated[
+        float | None, _option("RATE", "A healthy snapshot's chance of an alarm. [default: 0.01]")
+    ] = None,
+    seed: Annotated[int | None, _option("N", "The seed of all random draws. [default: 0]")] = None,
+    settings: Annotated[
+        Path | None, _option("FILE", "Repeat the run of this settings.toml. Other options override it.")
+    ] = None,
+) -> None:
+    """Fit a model to counter exports, and write a report.
+
+    The report says how strongly cells affect each other, when the network was unusual, and how much more
+    load it can take.
+    """
+    options = {name: value for name, value in locals().items() if value not in (None, [])}
+    options.pop("settings", None)
+    options.pop("out", None)
+    if out is None:
+        # Only an unchanged run may replace its own outputs unasked.
+        if settings is None or options:
+            raise InputError("--out is needed: name a folder for the report.")
+        out = settings.parent
+
+    from cellfield.analysis import gather_settings
+
+    run_analysis(gather_settings(options, settings), out.expanduser())
+
+
+def run_analysis(settings: "Settings", out: Path) -> None:
+    """Analyse, write the outputs and print the verdict."""
+    from cellfield.analysis import run
+    from cellfield.cli.terminal import print_findings, print_line, progress_bars
+    from cellfield.report import check_outputs, write_outputs
+
+    check_outputs(out, settings.input_files)
+    with progress_bars() as progress, warnings.catch_warnings():
+        warnings.simplefilter("ignore", CellfieldWarning)  # The verdict says the same.
+        analysis = run(settings, progress)
+        progress("Writing the report", 0)
+        report = write_outputs(analysis, out)
+    summary = analysis.summary
+    notes = (
+        f" The report has {len(analysis.input_notes)} note(s) on the input." if analysis.input_notes else ""
+    )
+    print_line(
+        f"{summary['cells']:,} cells, {summary['snapshots']:,} {analysis.clock.unit}s and {summary['edges']:,} "
+        f"pairs of neighbours; bad in {summary['bad']:,} of {summary['observed']:,} known rows.{notes}",
+        "Read",
+    )
+    print_findings(analysis.findings)
+    print_line(str(report), "Report:")

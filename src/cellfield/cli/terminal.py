@@ -1,0 +1,50 @@
+"""What commands print. Text from users' files is never read as markup or as terminal codes."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from cellfield.analysis import Finding
+
+_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def print_line(text: str, label: str = "", *, stderr: bool = False) -> None:
+    """Print `text` as it is, after a bold label."""
+    shown = _CONTROL_CODES.sub(lambda code: f"\\x{ord(code[0]):02x}", text)
+    Console(stderr=stderr, soft_wrap=True).print(Text.assemble((label and f"{label} ", "bold"), shown))
+
+
+def print_error(message: str) -> None:
+    print_line(message, "Error:", stderr=True)
+
+
+def print_findings(findings: Iterable["Finding"]) -> None:
+    """A line for each finding. The detail is left to the report, unless it says why there is no answer."""
+    for finding in findings:
+        reason = f" {finding.detail}" if finding.tone == "unanswered" else ""
+        print_line(f"{finding.answer}.{reason}", finding.question)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str, float], None]]:
+    """Gives a function of (step, share done), which draws a bar for each step on a terminal."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    steps: dict[str, TaskID] = {}
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
+
+        def advance(step: str, share: float) -> None:
+            if step not in steps:
+                for earlier in steps.values():
+                    bars.update(earlier, completed=1)
+                steps[step] = bars.add_task(step, total=1)
+            bars.update(steps[step], completed=share)
+
+        yield advance

@@ -1,0 +1,5 @@
+"""Pages and output files. Nothing is computed here."""
+
+from cellfield.report.outputs import check_outputs, write_outputs
+
+__all__ = ["check_outputs", "write_outputs"]
