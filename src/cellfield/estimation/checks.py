@@ -85,10 +85,7 @@ def _simulated_shares(crossfit: CrossFit, seed: int) -> Floats:
     """(4, T) the observed share of bad cells, then the simulated mean, low end and high end."""
     history = crossfit.whole.design.history
     worst, rng = history.n_states - 1, np.random.default_rng(seed)
-    scored = np.concatenate([block.scored.sum(axis=0)[: block.length] for block in history.blocks])
-    bad = np.concatenate(
-        [np.sum((block.labels == worst) & block.scored, axis=0)[: block.length] for block in history.blocks]
-    )
+    scored, bad = history.scored_sums(lambda _: 1), history.scored_sums(lambda block: block.labels == worst)
     usable = np.flatnonzero(scored)
     shares = np.full((4, history.n_snapshots), np.nan)
     shares[0, usable] = bad[usable] / scored[usable]

@@ -23,6 +23,7 @@ class Curvature:
     ) -> None:
         """`mixed` is (shared, T) and `shock_curvature` (T,), its prior included; T is 0 with no shock."""
         self._design, self._penalties, self._mixed = design, penalties, mixed
+        self._shock_curvature = shock_curvature
         self._slots = design.slot_hessian(slot_hessian)
         shared = design.n_shared
         indicators = (design.slots.shared[:, None] == np.arange(shared)).astype(float)
@@ -38,13 +39,16 @@ class Curvature:
             own = sparse.csr_array(rows @ self._slots).multiply(rows).sum(axis=1)
             self.information = np.concatenate([self.information, np.maximum(own, 0)])
 
-    def from_shocks(self, per_snapshot: Floats) -> Floats:
-        """The mixed derivatives times a (T,) vector."""
-        return np.asarray(self._projection @ (self._mixed @ per_snapshot))
+    def from_shocks(self, shock_gradient: Floats) -> Floats:
+        """The part of the parameters' gradient that the shocks take up by following a (T,) gradient."""
+        return np.asarray(self._projection @ (self._mixed @ (shock_gradient / self._shock_curvature)))
 
-    def to_shocks(self, per_parameter: Floats) -> Floats:
-        """The transpose of `from_shocks`."""
-        return np.asarray((per_parameter @ self._projection) @ self._mixed)
+    def shock_move(self, move: Floats, shock_gradient: Floats | float = 0.0) -> Floats:
+        """(T,) how the shocks follow a move of the parameters."""
+        return np.asarray((shock_gradient - (move @ self._projection) @ self._mixed) / self._shock_curvature)
+
+    def solve_each(self, right_sides: Floats) -> Floats:
+        return np.stack([self.solve(row, 1e-6) for row in right_sides])
 
     def solve(self, right_side: Floats, tolerance: float = 1e-4) -> Floats:
         design, shared = self._design, self._design.n_shared

@@ -118,10 +118,10 @@ class Design:
         design[:steps] = 2 * np.triu(np.ones((steps, steps)))[:, :, None]
         return design
 
-    def logits(self, block: Block, coefficients: Floats) -> Floats:
+    def logits(self, block: Block, labels: Ints, coefficients: Floats) -> Floats:
         """(q, N, width) each state's log-odds against state 0, given the neighbours, with no shock."""
         logits = np.zeros((self.history.n_states, *block.labels.shape), dtype=np.float32)
-        fill_logits(self.slots, block.labels, block.loads, coefficients, self.scratch(block), logits[1:])
+        fill_logits(self.slots, labels, block.loads, coefficients, self.scratch(block), logits[1:])
         return logits
 
     def without_coupling(self, coefficients: Floats) -> Floats:
@@ -135,6 +135,17 @@ class Design:
         if Term.EDGE_COUPLING in self.terms:
             couplings = couplings + parameters[self.deviations[Term.EDGE_COUPLING]]
         return couplings
+
+    @cached_property
+    def class_means(self) -> Floats:
+        """(C, P) weights that give the mean coupling of each class of edges."""
+        classes = np.arange(self.couplings.stop - self.couplings.start)
+        means = np.zeros((len(classes), self.n_parameters))
+        means[:, self.couplings] = np.eye(len(classes))
+        if Term.EDGE_COUPLING in self.terms:
+            members = self.edge_classes == classes[:, None]
+            means[:, self.deviations[Term.EDGE_COUPLING]] = members / members.sum(axis=1, keepdims=True)
+        return means
 
     def node_sensitivities(self, coefficients: Floats) -> Floats:
         """(N,) each node's sensitivity to its own standardised load."""

@@ -15,9 +15,10 @@ from cellfield.estimation.holdout import MIN_SNAPSHOTS
 from cellfield.estimation.inputs import as_labels, as_loads, time_order
 from cellfield.estimation.result import Fit
 from cellfield.estimation.selection import Trial, choose_terms
+from cellfield.estimation.settling import settle
 from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import COUPLING_TERMS, LOAD_TERMS, STRUCTURES, Term
-from cellfield.estimation.unknown import draw_first, solve_with_unknown
+from cellfield.estimation.unknown import draw_first
 from cellfield.network import Network, as_network
 
 
@@ -63,7 +64,7 @@ def fit(
     if structure == "auto":
         solution, trials = choose_terms(history, values, possible, seed, progress or (lambda share: None))
     else:
-        solution = solve_with_unknown(Solution.first(Design(history, STRUCTURES[structure] & possible)), seed)
+        solution = settle(Solution.first(Design(history, STRUCTURES[structure] & possible)), seed)
     if progress:
         progress(1.0)
     if cause := separation(solution):
@@ -83,7 +84,7 @@ def _check_fittable(history: History, structure: str) -> None:
         raise InputError("No cell is ever bad, so there is nothing to fit.")
     if not history.state_counts[0]:
         raise InputError("No cell is ever good (False, 0 or -1), so there is nothing to fit.")
-    usable = sum(int(block.scored.any(axis=0).sum()) for block in history.blocks)
+    usable = np.count_nonzero(history.scored_sums(lambda _: 1))
     if structure == "auto" and usable < MIN_SNAPSHOTS:
         raise InputError(
             f"Too few data: {usable} snapshots, where choosing and checking a model takes at least "

@@ -1,9 +1,10 @@
 """States and loads, cut into blocks of snapshots in the form that the kernels take."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -25,11 +26,15 @@ class Block:
     """Consecutive snapshots. Arrays are (N, width), padded with unscored columns to a multiple of LANES."""
 
     rows: slice
-    labels: Ints  # an unknown state holds its latest draw from the model
+    copies: tuple[Ints, ...]  # of the labels; two if some are unknown, each holding its own draws of those
     state_known: Bools
     scored: Bools  # state and load are both known
     loads: Floats  # standardised; an unknown load holds its expected value
     load_known: Bools
+
+    @property
+    def labels(self) -> Ints:
+        return self.copies[0]
 
     @property
     def length(self) -> int:
@@ -82,7 +87,8 @@ class History:
             stored = _node_major(labels[rows], -1)
             known = stored >= 0
             np.maximum(stored, 0, out=stored)
-            return Block(rows, stored, known, known, np.empty(0), known)
+            copies = (stored,) if known[:, : rows.stop - rows.start].all() else (stored, stored.copy())
+            return Block(rows, copies, known, known, np.empty(0), known)
 
         blocks = tuple(map_threads(state_block, _block_rows(*labels.shape)))
         return cls(network, n_states, blocks, LoadScale(LoadTransform(), 0, 1, False)).with_loads(values)
@@ -152,7 +158,7 @@ class History:
         """Among the neighbours of scored cell-snapshots, the share whose state is unknown."""
         unknown = total = 0.0
         for block in self.blocks:
-            if not block.state_known[:, : block.length].all():
+            if len(block.copies) > 1:
                 unknown += float(np.sum(self.neighbour_matrix @ ~block.state_known, where=block.scored))
         if unknown:
             total = sum(float(self.network.degrees @ block.scored.sum(axis=1)) for block in self.blocks)
@@ -164,6 +170,11 @@ class History:
         return sparse.csr_array(
             (np.ones(len(nodes), np.float32), nodes, starts), shape=(len(starts) - 1,) * 2
         )
+
+    def scored_sums(self, values: Callable[[Block], Any]) -> Floats:
+        """(T,) each snapshot's sum over its scored cells of a block's (N, width) values."""
+        sums = [np.sum(values(block) * block.scored, axis=0, dtype=float) for block in self.blocks]
+        return np.concatenate(sums)[: self.n_snapshots]
 
     def snapshots(self, rows: Ints) -> tuple[Floats, Bools]:
         """For R ascending rows, (R, N) loads in the user's units and (R, N) which cells are scored."""
@@ -177,12 +188,12 @@ class History:
     @contextmanager
     def trial_draws(self) -> Iterator[None]:
         """Put the unknown states back afterwards, so that no result depends on what was asked for first."""
-        kept = [block.labels.copy() for block in self.blocks]
+        kept = [(labels, labels.copy()) for block in self.blocks for labels in block.copies]
         try:
             yield
         finally:
-            for block, labels in zip(self.blocks, kept, strict=True):
-                block.labels[:] = labels
+            for labels, before in kept:
+                labels[:] = before
 
     def _node_means(self, per_block: list[Floats]) -> Floats:
         sums = counts = np.zeros(self.network.n_nodes)

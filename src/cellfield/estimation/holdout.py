@@ -1,6 +1,6 @@
 """Scoring a set of terms on blocks of time that its fit did not see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,9 +37,9 @@ class CrossFit:
 
     @cached_property
     def refits(self) -> list[Solution]:
+        start = replace(self.whole, tilt=self.whole.tilt * (1 - 1 / N_FOLDS))
         return [
-            solve(self.whole, training=self.folds != fold, tolerance=_FOLD_TOLERANCE)
-            for fold in range(N_FOLDS)
+            solve(start, training=self.folds != fold, tolerance=_FOLD_TOLERANCE) for fold in range(N_FOLDS)
         ]
 
     @cached_property
@@ -58,7 +58,7 @@ class CrossFit:
         for fold in np.unique(folds):
             lanes = np.flatnonzero(folds == fold)
             refit = self.refits[fold]
-            logits = refit.design.logits(block, refit.coefficients).take(lanes, axis=2)
+            logits = refit.design.logits(block, block.labels, refit.coefficients).take(lanes, axis=2)
             labels, scored = block.labels.take(lanes, axis=1), block.scored.take(lanes, axis=1)
             chances[:, lanes] = self._seen_chances(logits, labels, scored, block.rows.start + lanes)
         return chances

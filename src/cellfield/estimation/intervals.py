@@ -5,6 +5,7 @@ variance of the pulls' sum then comes from their slow components in time.
 """
 
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 from scipy import special
@@ -14,7 +15,8 @@ from cellfield.compute import map_threads
 from cellfield.estimation.history import Block
 from cellfield.estimation.pseudo import curvature_at, total_sums
 from cellfield.estimation.series import slow_components
-from cellfield.estimation.solution import Solution
+from cellfield.estimation.solution import Solution, times_counted
+from cellfield.estimation.swaps import SwapEquation
 from cellfield.estimation.terms import Term
 from cellfield.estimation.unknown import redraw
 
@@ -54,58 +56,85 @@ class Uncertainty:
 
 def pseudo_uncertainty(solution: Solution, seed: int) -> Uncertainty:
     design = solution.design
-    curvature = curvature_at(solution, total_sums(solution))
-    directions = np.stack(
-        [curvature.solve(unit, 1e-6) for unit in np.eye(design.n_shared, design.n_parameters)]
-    )
-    prior = (directions * solution.penalties) @ directions.T
+    influence = _Influence(solution)
+    directions = influence.directions
+    prior_variances = solution.penalties.copy()
+    for term, where in design.deviations.items():
+        prior_variances[where] *= times_counted(term)
+    prior = (directions * prior_variances) @ directions.T
     if design.history.unknown_neighbour_share and Term.COUPLING in design.terms:
-        pulls, feedback = _pulls_with_unknown(solution, directions, seed)
+        pulls, feedback = influence.pulls_with_unknown(seed)
         pulls, prior = feedback @ pulls, feedback @ prior @ feedback.T
     else:
-        pulls = _pulls(solution, directions)
-    return Uncertainty(pulls, prior, directions, (curvature.information + solution.penalties) ** -0.5)
+        pulls = influence.pulls()
+    return Uncertainty(
+        pulls, prior, directions, (influence.curvature.information + solution.penalties) ** -0.5
+    )
 
 
-def _pulls(solution: Solution, directions: Floats) -> Floats:
-    design = solution.design
-    coefficients = [design.matrix @ direction for direction in directions]
-    states = np.arange(design.history.n_states, dtype=np.int8)[:, None, None]
+class _Influence:
+    """How each snapshot pulls on the network-wide parameters of a pseudo-likelihood solution."""
 
-    def of_block(block: Block) -> Floats:
-        residuals = ((block.labels == states) - solution.chances(block)) * block.scored
-        pulls = [np.einsum("knl,knl->l", residuals, design.logits(block, each)) for each in coefficients]
-        return np.array(pulls, dtype=float)[:, : block.length]
+    def __init__(self, solution: Solution) -> None:
+        design = solution.design
+        self._solution, self._swaps = solution, SwapEquation.around(solution)
+        self.curvature = curvature_at(solution, total_sums(solution))
+        self.directions = self.curvature.solve_each(np.eye(design.n_shared, design.n_parameters))
 
-    return np.concatenate(list(map_threads(of_block, design.history.blocks)), axis=1)
+    def _shock_move(self, move: Floats) -> Floats:
+        return self.curvature.shock_move(move) if self._solution.has_shock else self._solution.shocks.mean
 
+    def pulls(self) -> Floats:
+        """(shared, T), with the unknown states as they are now drawn."""
+        solution, design = self._solution, self._solution.design
+        coefficients = [design.matrix @ direction for direction in self.directions]
+        states = np.arange(design.history.n_states, dtype=np.int8)[:, None, None]
 
-def _pulls_with_unknown(solution: Solution, directions: Floats, seed: int) -> tuple[Floats, Floats]:
-    """The pulls averaged over draws of the unknown states, and the matrix that amplifies them.
+        def of_block(block: Block) -> Floats:
+            scores, scenes = np.zeros((1 + len(coefficients), block.width)), solution.scenes(block)
+            for labels, shocks in scenes:
+                residuals = ((labels == states) - solution.chances(block, labels, shocks)) * block.scored
+                scores[0] += 2 * states.ravel() @ residuals.sum(axis=1)
+                for score, each in zip(scores[1:], coefficients, strict=True):
+                    score += np.einsum("knl,knl->l", residuals, design.logits(block, labels, each))
+            return scores[:, : block.length] / len(scenes)
 
-    Drawn states echo the parameters that they were drawn with, so an error partly confirms itself. The echo
-    is measured by drawing from nudged parameters, with the same random numbers on both sides.
-    """
-    history, shared = solution.design.history, len(directions)
-    covariance = directions[:, :shared]
-    variances, axes = np.linalg.eigh((covariance + covariance.T) / 2)
-    nudges = _NUDGE_ERRORS * (axes / np.sqrt(np.abs(variances))).T @ directions
-    nudges /= np.maximum(np.abs(nudges).max(axis=1, keepdims=True), 1)
-    repeats = 1 + int(8 * history.unknown_neighbour_share)
-    total, echoes = np.zeros((shared, history.n_snapshots)), np.zeros((shared, shared))
-    for repeat in range(repeats):
-        for index, nudge in enumerate(nudges):
-            for sign in (-1, 1):
-                nudged = replace(solution, parameters=solution.parameters + sign * nudge)
-                with history.trial_draws():
-                    redraw(nudged, (seed, repeat, index), sweeps=10)
-                    pulls = _pulls(solution, directions)
-                total += pulls / (2 * repeats * shared)
-                echoes[index] += sign * pulls.sum(axis=1) / (2 * repeats)
-    # In the nudges' own basis the echo is near symmetric, and the share of information that is known is
-    # one less its eigenvalues.
-    basis = nudges[:, :shared].T
-    echo = np.linalg.solve(basis, echoes.T)
-    rates, modes = np.linalg.eigh((echo + echo.T) / 2)
-    amplified = (modes / np.clip(1 - rates, _MIN_KNOWN_INFORMATION, None)) @ modes.T
-    return total, basis @ amplified @ np.linalg.inv(basis)
+        scores = np.concatenate(list(map_threads(of_block, design.history.blocks)), axis=1)
+        shock_gradient = scores[0] - solution.shock_penalties * solution.shocks.mean
+        pulls = scores[1:] + shock_gradient * np.stack([self._shock_move(d) for d in self.directions])
+        if self._swaps:
+            # Swaps decide the couplings, and the other parameters follow those.
+            own = np.linalg.solve(self._swaps.slope, self._swaps.values(solution))
+            covariance = self.directions[:, design.couplings]
+            pulls += covariance @ np.linalg.solve(covariance[design.couplings], own - pulls[design.couplings])
+        return np.asarray(pulls)
+
+    def pulls_with_unknown(self, seed: int) -> tuple[Floats, Floats]:
+        """The pulls averaged over draws of the unknown states, and the matrix that amplifies them.
+
+        Drawn states echo the parameters that they were drawn with, so an error partly confirms itself. The
+        echo is measured by drawing from nudged parameters, with the same random numbers on both sides.
+        """
+        solution, shared = self._solution, len(self.directions)
+        history, covariance = solution.design.history, self.directions[:, :shared]
+        variances, axes = np.linalg.eigh((covariance + covariance.T) / 2)
+        nudges = _NUDGE_ERRORS * (axes / np.sqrt(np.abs(variances))).T @ self.directions
+        nudges /= np.maximum(np.abs(nudges).max(axis=1, keepdims=True), 1)
+        repeats = 1 + int(4 * history.unknown_neighbour_share)
+        total, echoes = np.zeros((shared, history.n_snapshots)), np.zeros((shared, shared))
+        for repeat, index, sign in product(range(repeats), range(shared), (-1, 1)):
+            move = sign * nudges[index]
+            shocks = replace(solution.shocks, mean=solution.shocks.mean + self._shock_move(move))
+            nudged = replace(solution, parameters=solution.parameters + move, shocks=shocks)
+            with history.trial_draws():
+                redraw(nudged, (seed, repeat, index), sweeps=10)
+                pulls = self.pulls()
+            total += pulls / (2 * repeats * shared)
+            echoes[index] += sign * pulls.sum(axis=1) / (2 * repeats)
+        # In the nudges' own basis the echo is near symmetric, and the share of information that is known
+        # is one less its eigenvalues.
+        basis = nudges[:, :shared].T
+        echo = np.linalg.solve(basis, echoes.T)
+        rates, modes = np.linalg.eigh((echo + echo.T) / 2)
+        amplified = (modes / np.clip(1 - rates, _MIN_KNOWN_INFORMATION, 1)) @ modes.T
+        return total, basis @ amplified @ np.linalg.inv(basis)

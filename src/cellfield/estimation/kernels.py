@@ -203,17 +203,31 @@ def add_sums(
 
 
 @kernel
-def residual_covariance(
+def add_score_moments(
     edges: Ints, couplings: Floats, labels: Ints, scored: Bools, chance: Floats, out: Floats
 ) -> None:
-    """Add to `out` (width,) the covariance between neighbours' residuals in the shock's score.
+    """Add to `out` (2, 2, width) the variance of the shock's score, given `chance` (q, N, width).
 
-    `chance` is (q, N, width). For an edge, this averages over one end's states the change in the other
+    `out[0]` gets the nodes' own variances and `out[1]` the covariances of neighbours, each over all nodes
+    and then over the scored ones. A covariance averages, over one end's states, the change in the other
     end's expected state, which is far less noisy than the product of the two residuals.
     """
     n_states, width = len(chance), labels.shape[1]
     own_mean, other_mean, lost = np.empty(width), np.empty(width), np.empty(width)
+    for node in range(len(labels)):
+        for lane in range(width):
+            own_mean[lane] = 0.0
+        for state in range(n_states):
+            for lane in range(width):
+                own_mean[lane] += state * chance[state, node, lane]
+        for state in range(n_states):
+            for lane in range(width):
+                term = 4 * chance[state, node, lane] * (state - own_mean[lane]) ** 2
+                out[0, 0, lane] += term
+                out[0, 1, lane] += term if scored[node, lane] else 0.0
     for edge in range(len(edges)):
+        if couplings[edge] == 0:
+            continue
         own, other = edges[edge, 0], edges[edge, 1]
         bond = min(max(2 * couplings[edge], -8.0), 8.0)
         gain, drop = math.exp(bond) - 1, math.exp(-bond) - 1
@@ -229,6 +243,7 @@ def residual_covariance(
                 label, gained = labels[own, lane], gain * chance[state, other, lane]
                 shift = lost[lane] * (label - other_mean[lane]) + gained * (state - other_mean[lane])
                 term = chance[state, own, lane] * (state - own_mean[lane]) * shift / (1 + lost[lane] + gained)
-                counts = scored[own, lane] & scored[other, lane] & (label != state)
                 # 2 for the two directions of the edge, and 2 × 2 for the shock's weight on a state.
-                out[lane] -= 8 * term if counts else 0.0
+                term = 8 * term if label != state else 0.0
+                out[1, 0, lane] -= term
+                out[1, 1, lane] -= term if scored[own, lane] & scored[other, lane] else 0.0

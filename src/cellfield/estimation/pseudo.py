@@ -8,8 +8,9 @@ from cellfield.arrays import Bools, Floats
 from cellfield.compute import map_threads
 from cellfield.estimation.curvature import Curvature
 from cellfield.estimation.history import Block
-from cellfield.estimation.kernels import add_sums, residual_covariance
-from cellfield.estimation.solution import Shocks, Solution, likeliest_spread
+from cellfield.estimation.kernels import add_sums
+from cellfield.estimation.shocks import updated_shocks
+from cellfield.estimation.solution import Solution, likeliest_spread, times_counted
 from cellfield.estimation.terms import Term
 
 _MAX_STEPS = 80
@@ -17,7 +18,6 @@ _MAX_HALVINGS = 20
 # A step that moves no coefficient further than this is taken without checking that the loss falls.
 _TRUSTED_MOVE = 0.4
 _MAX_MOVE = 8.0
-_MAX_POWER = 10.0
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,23 @@ def block_sums(solution: Solution, block: Block, training: Bools | None = None) 
     weights = 2.0 * np.arange(1, slots.n_steps + 1)
     score, hessian = np.zeros(slots.starts[-1]), np.zeros(slots.hessian_starts[-1])
     shock_rows = np.zeros((2 + design.n_shared, block.width))
-    loss = add_sums(
-        slots,
-        block.labels,
-        block.loads,
-        scored,
-        solution.coefficients,
-        np.exp(solution.shock_points(block)[:, None] * weights[:, None]),
-        design.scratch(block),
-        score,
-        hessian,
-        shock_rows if solution.has_shock else shock_rows[:0],
-    )
-    return Sums(loss, score, hessian, shock_rows[:, : block.length * solution.has_shock])
+    scenes, scratch, loss = solution.scenes(block), design.scratch(block), 0.0
+    for labels, shocks in scenes:
+        loss += add_sums(
+            slots,
+            labels,
+            block.loads,
+            scored,
+            solution.coefficients,
+            np.exp(shocks[:, None] * weights[:, None]),
+            scratch,
+            score,
+            hessian,
+            shock_rows if solution.has_shock else shock_rows[:0],
+        )
+    for total in (score, hessian, shock_rows):
+        total /= len(scenes)
+    return Sums(loss / len(scenes), score, hessian, shock_rows[:, : block.length * solution.has_shock])
 
 
 def total_sums(solution: Solution, training: Bools | None = None) -> Sums:
@@ -85,23 +89,37 @@ def solve(start: Solution, *, training: Bools | None = None, tolerance: float = 
 
 
 def step(
-    solution: Solution, sums: Sums | None = None, training: Bools | None = None
+    solution: Solution,
+    sums: Sums | None = None,
+    training: Bools | None = None,
+    couplings: Floats | None = None,
 ) -> tuple[Solution, Sums | None, float]:
-    """One Newton step: the new solution, its sums if they are already known, and the step's size."""
-    sums = sums or total_sums(solution, training)
+    """One Newton step: the new solution, its sums if they are already known, and the step's size.
+
+    With `couplings`, the tilt is changed so that the step ends at those class means.
+    """
+    design, sums = solution.design, sums or total_sums(solution, training)
     curvature = curvature_at(solution, sums)
-    gradient = solution.design.transposed @ sums.score - solution.penalties * solution.parameters
-    shock_move, size = np.zeros_like(solution.shocks.mean), 0.0
+    gradient = design.transposed @ sums.score - solution.penalties * solution.parameters + solution.tilt
+    shock_gradient = np.zeros_like(solution.shocks.mean)
     if solution.has_shock:
         shock_gradient = sums.shock_rows[0] - solution.shock_penalties * solution.shocks.mean
-        shock_curvature = sums.shock_rows[1] + solution.shock_penalties
-        move = curvature.solve(gradient - curvature.from_shocks(shock_gradient / shock_curvature))
-        shock_move = (shock_gradient - curvature.to_shocks(move)) / shock_curvature
-        if training is None:
-            size = float(shock_gradient @ shock_move)
-    else:
-        move = curvature.solve(gradient)
-    size = abs(size + float(gradient @ move))
+    move = curvature.solve(
+        gradient - curvature.from_shocks(shock_gradient) if solution.has_shock else gradient
+    )
+    if couplings is not None:
+        responses = curvature.solve_each(design.class_means)
+        gap = couplings - design.class_means @ (solution.parameters + move)
+        force = np.linalg.solve(design.class_means @ responses.T, gap)
+        move, gradient = move + force @ responses, gradient + force @ design.class_means
+        solution = replace(solution, tilt=solution.tilt + force @ design.class_means)
+    shock_move = curvature.shock_move(move, shock_gradient) if solution.has_shock else shock_gradient
+    # Held-out snapshots' shocks only fall back to zero, which is no progress to wait for.
+    size = abs(
+        float(
+            gradient @ move + (shock_gradient * shock_move).sum(where=True if training is None else training)
+        )
+    )
 
     longest = max(np.abs(solution.design.matrix @ move).max(), np.abs(shock_move).max())
     share, moved_sums = min(1.0, _MAX_MOVE / max(longest, 1.0)), None
@@ -117,38 +135,11 @@ def step(
 
     if training is not None or not solution.spreads or share < 1:
         return moved, moved_sums, size
-    spreads = {
-        term: likeliest_spread(moved.parameters[where], curvature.information[where], moved.spreads[term])
-        for term, where in solution.design.deviations.items()
-    }
+    spreads = {}
+    for term, where in solution.design.deviations.items():
+        information = curvature.information[where] / times_counted(term)
+        spreads[term] = likeliest_spread(moved.parameters[where], information, moved.spreads[term])
     if not solution.has_shock:
         return replace(moved, spreads=spreads), moved_sums, size
-    spreads[Term.SHOCK], shocks = _updated_shocks(moved, (moved_sums or sums).shock_rows[1])
+    spreads[Term.SHOCK], shocks = updated_shocks(moved)
     return replace(moved, spreads=spreads, shocks=shocks), None, size
-
-
-def _updated_shocks(solution: Solution, curvature: Floats) -> tuple[float, Shocks]:
-    """The shock's spread, and each snapshot's shock under it, given the (T,) pseudo-likelihood curvature."""
-    old, old_spread = solution.shocks, solution.spreads[Term.SHOCK]
-    unshrunk_score = old.mean * (curvature + solution.shock_penalties)
-    score_variance = np.maximum(curvature + _neighbour_covariance(solution), curvature / _MAX_POWER)
-    power = np.divide(curvature, score_variance, out=np.ones_like(curvature), where=curvature > 1e-12)
-    information, score = power * curvature, power * unshrunk_score
-    spread = likeliest_spread(score / (information + old_spread**-2), information, old_spread)
-    variance = 1 / (information + spread**-2)
-    return spread, Shocks(score * variance, variance, power)
-
-
-def _neighbour_covariance(solution: Solution) -> Floats:
-    history = solution.design.history
-    if Term.COUPLING not in solution.design.terms:
-        return np.zeros(history.n_snapshots)
-    couplings = solution.design.edge_couplings(solution.parameters)
-
-    def of_block(block: Block) -> Floats:
-        total = np.zeros(block.width)
-        chances = solution.chances(block)
-        residual_covariance(history.network.edges, couplings, block.labels, block.scored, chances, total)
-        return total[: block.length]
-
-    return np.concatenate(list(map_threads(of_block, history.blocks)))

@@ -11,9 +11,9 @@ from cellfield.estimation.history import History, log_transform
 from cellfield.estimation.holdout import CrossFit
 from cellfield.estimation.pseudo import solve
 from cellfield.estimation.series import slow_components
+from cellfield.estimation.settling import settle
 from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import DESCRIPTIONS, Term
-from cellfield.estimation.unknown import solve_with_unknown
 
 # The shock goes last: it is judged against the best model that has none.
 _REMOVAL_ORDER = (
@@ -60,7 +60,7 @@ def choose_terms(
         return having if kept else lacking
 
     terms = possible & ~(Term.LOG_LOAD | Term.EDGE_COUPLING)
-    best = CrossFit(solve_with_unknown(Solution.first(Design(history, terms)), seed, average=False))
+    best = CrossFit(settle(Solution.first(Design(history, terms)), seed, rough=True))
     if Term.LOG_LOAD in possible and loads is not None and (transform := log_transform(loads)):
         best = better(
             Term.LOG_LOAD, fitted(terms | Term.LOG_LOAD, history.with_loads(loads, transform)), best
@@ -73,4 +73,4 @@ def choose_terms(
     if Term.EDGE_COUPLING in possible and hessian_values <= _MAX_EDGE_HESSIAN_VALUES:
         terms = best.whole.design.terms | Term.EDGE_COUPLING | Term.NODE_INTERCEPT
         best = better(Term.EDGE_COUPLING, fitted(terms, history), best)
-    return solve_with_unknown(best.whole, seed), tuple(trials)
+    return settle(best.whole, seed), tuple(trials)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import brentq
 
-from cellfield.arrays import Floats
+from cellfield.arrays import Floats, Ints
 from cellfield.estimation.design import Design
 from cellfield.estimation.history import Block
 from cellfield.estimation.terms import Term
@@ -41,6 +41,7 @@ class Solution:
     parameters: Floats
     spreads: Mapping[Term, float]  # standard deviations of the shrunk terms and of the shock
     shocks: Shocks  # zero in a model without them
+    tilt: Floats  # (P,) a force that holds the couplings where another equation has put them
 
     @classmethod
     def first(cls, design: Design) -> "Solution":
@@ -50,7 +51,7 @@ class Solution:
         parameters[design.intercepts] = np.diff(np.log(history.state_counts + 0.5)) / 2
         spreads = {term: spread for term, spread in _FIRST_SPREADS.items() if term in design.terms}
         zeros = np.zeros(history.n_snapshots)
-        return cls(design, parameters, spreads, Shocks(zeros, zeros, zeros + 1))
+        return cls(design, parameters, spreads, Shocks(zeros, zeros, zeros + 1), np.zeros_like(parameters))
 
     def moved_to(self, design: Design) -> "Solution":
         """A starting point for a design with other terms."""
@@ -60,6 +61,7 @@ class Solution:
             design.adopt(self.design, self.parameters),
             {term: self.spreads.get(term, spread) for term, spread in first.spreads.items()},
             self.shocks if Term.SHOCK in design.terms else first.shocks,
+            first.tilt,
         )
 
     @property
@@ -76,7 +78,7 @@ class Solution:
         """Each parameter's prior precision."""
         penalties = np.full(self.design.n_parameters, _SHARED_PENALTY)
         for term, where in self.design.deviations.items():
-            penalties[where] = self.spreads[term] ** -2
+            penalties[where] = self.spreads[term] ** -2 * times_counted(term)
         return penalties
 
     @cached_property
@@ -86,20 +88,35 @@ class Solution:
 
     @property
     def penalty(self) -> float:
-        return float(self.penalties @ self.parameters**2 + self.shock_penalties @ self.shocks.mean**2) / 2
+        squares = self.penalties @ self.parameters**2 + self.shock_penalties @ self.shocks.mean**2
+        return float(squares / 2 - self.tilt @ self.parameters)
 
-    def shock_points(self, block: Block) -> Floats:
-        """(points, width) equally likely shocks with each snapshot's mean and variance."""
-        mean, deviation = block.padded(self.shocks.mean), np.sqrt(block.padded(self.shocks.variance))
-        return np.stack([mean - deviation, mean + deviation]) if self.has_shock else mean[None]
+    def scenes(self, block: Block) -> list[tuple[Ints, Floats]]:
+        """Equally likely completions of a block: its labels, each with (points, width) equally likely shocks.
 
-    def chances(self, block: Block) -> Floats:
-        """(q, N, width) each state's probability given the neighbours and the snapshot's shock."""
-        logits, points = self.design.logits(block, self.coefficients), self.shock_points(block)
-        return np.asarray(sum(shocked_chances(logits, shock) for shock in points) / len(points))
+        Two points match a shock's mean and variance. Unknown states depend on the shock, so where there are
+        any, each point has its own draws of them.
+        """
+        mean = block.padded(self.shocks.mean)
+        deviation = np.sqrt(block.padded(self.shocks.variance))
+        deviation[::2] *= -1
+        points = np.stack([mean - deviation, mean + deviation])
+        if len(block.copies) > 1:
+            return [(labels, point[None]) for labels, point in zip(block.copies, points, strict=True)]
+        return [(block.labels, points if self.has_shock else points[:1])]
+
+    def chances(self, block: Block, labels: Ints, shocks: Floats) -> Floats:
+        """(q, N, width) each state's probability given the neighbours, in one of the `scenes`."""
+        logits = self.design.logits(block, labels, self.coefficients)
+        return np.asarray(sum(shocked_chances(logits, shock) for shock in shocks) / len(shocks))
 
     def model(self) -> Model:
         return self.design.model(self.parameters, self.spreads)
+
+
+def times_counted(term: Term) -> int:
+    """The pseudo-likelihood counts the evidence on an edge at both of its ends."""
+    return 2 if term is Term.EDGE_COUPLING else 1
 
 
 def shocked_chances(logits: Floats, shock: Floats) -> Floats:
