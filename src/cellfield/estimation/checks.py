@@ -9,7 +9,7 @@ from cellfield.estimation.design import Design
 from cellfield.estimation.holdout import CrossFit
 from cellfield.estimation.pseudo import solve
 from cellfield.estimation.series import slow_components
-from cellfield.estimation.terms import COUPLING_TERMS
+from cellfield.estimation.terms import COUPLING_TERMS, Term
 from cellfield.estimation.unknown import redraw
 
 # The second lowest and second highest of 39 draws enclose a fortieth one 90% of the time.
@@ -25,7 +25,9 @@ class FitCheck:
 
     Attributes:
         log_loss: nats per cell-snapshot, predicting each state from its load and the other cells' states.
-        uncoupled_log_loss: the same, for the same terms refitted without coupling.
+        uncoupled_log_loss: the same, for the model refitted with independent cells: no coupling, no shock.
+        shock_only_log_loss: the same with the shock but no coupling, so that the other cells still reveal
+            the shock; None for a model without one. The step from this to `log_loss` is coupling's own worth.
         coverage: how often the observed share of bad cells lies in the band simulated from loads alone.
         nominal_coverage: how often it should.
         fits_badly: whether the coverage is clearly too low.
@@ -35,6 +37,7 @@ class FitCheck:
 
     log_loss: float
     uncoupled_log_loss: float
+    shock_only_log_loss: float | None
     coverage: float
     nominal_coverage: float
     fits_badly: bool
@@ -47,14 +50,19 @@ class FitCheck:
 def check_fit(crossfit: CrossFit, order: Ints, seed: int) -> FitCheck:
     """`order` is the user's row for each snapshot of the history, which is sorted by time."""
     whole, history = crossfit.whole, crossfit.whole.design.history
-    uncoupled = CrossFit(solve(whole.moved_to(Design(history, whole.design.terms & ~COUPLING_TERMS))))
+
+    def log_loss_without(terms: Term) -> float:
+        reduced = solve(whole.moved_to(Design(history, whole.design.terms & ~terms)))
+        return float(CrossFit(reduced).losses.sum()) / history.n_scored
+
     shares = _simulated_shares(crossfit, seed)
     observed, _, low, high = shares[:, ~np.isnan(shares[1])]
     covered = ((low <= observed) & (observed <= high)).astype(float)
     coverage, error = float(covered.mean()), float(np.linalg.norm(slow_components(covered))) / len(covered)
     return FitCheck(
         _log_loss(crossfit, seed) / history.n_scored,
-        float(uncoupled.losses.sum()) / history.n_scored,
+        log_loss_without(COUPLING_TERMS | Term.SHOCK),
+        log_loss_without(COUPLING_TERMS) if whole.has_shock else None,
         coverage,
         NOMINAL_COVERAGE,
         coverage < min(_POOR_COVERAGE, NOMINAL_COVERAGE - 2 * error),
