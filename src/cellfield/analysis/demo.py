@@ -26,14 +26,14 @@ def write_demo_inputs(folder: Path) -> Settings:
     """Write two weeks of counters, a cell list and a neighbour list. Returns the settings that analyse them.
 
     The states are drawn from a model with `COUPLING`. In `INCIDENT_HOURS`, the cells of one district
-    behave as if they carried three times their load.
+    behave as if they carried four times their load.
     """
     rng = np.random.default_rng(0)
     site_positions_m, network = _layout(rng)
     users = _users(site_positions_m, rng)
     district = np.argsort(np.linalg.norm(site_positions_m - [1700, 1200], axis=1))[:_INCIDENT_CELLS]
     felt = users.copy()
-    felt[np.ix_(INCIDENT_HOURS, district)] *= 3
+    felt[INCIDENT_HOURS.start : INCIDENT_HOURS.stop, district] *= 4
     capacity = 70 * users.mean(axis=0) ** 0.6 / users.mean() ** 0.6 * rng.lognormal(0, 0.12, network.n_nodes)
     model = Model(network, COUPLING, 1.1, capacity, shock_sd=0.08, load_transform=LoadTransform(1.0))
     bad = model.sample(felt, seed=rng) > 0
@@ -75,10 +75,10 @@ def _layout(rng: np.random.Generator) -> tuple[Floats, Network]:
     span = range(-_RINGS, _RINGS + 1)
     grid = np.array([(a + b / 2, b * np.sqrt(3) / 2) for b in span for a in span if abs(a + b) <= _RINGS])
     sites_m = np.repeat((_SITE_SPACING_M * (grid + rng.normal(0, 0.05, grid.shape))).round(), 3, axis=0)
-    azimuths = np.radians(np.tile([0, 120, 240], len(grid)))
+    azimuths = np.radians(np.tile([90, 210, 330], len(grid)))
     centres_m = sites_m + _SITE_SPACING_M / 3 * np.column_stack([np.sin(azimuths), np.cos(azimuths)])
     names = [f"SYN{site + 1:03d}{sector}" for site in range(len(grid)) for sector in "ABC"]
-    return sites_m, Network.from_coordinates(centres_m, radius_m=0.76 * _SITE_SPACING_M, names=names)
+    return sites_m, Network.from_coordinates(centres_m, radius_m=0.68 * _SITE_SPACING_M, names=names)
 
 
 def _users(positions_m: Floats, rng: np.random.Generator) -> Floats:

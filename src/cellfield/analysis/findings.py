@@ -51,9 +51,12 @@ def coupling_finding(fit: Fit) -> Finding:
         return Finding(
             question, f"The cells of a site move together {strength.lower()}", f"{detail} {caveat}"
         )
+    answer = f"{strength}: a bad neighbour multiplies the odds by {odds:,.{int(odds < 10)}f}"
     caveat = "A cause that one region shares, and that the load does not show, would look the same."
     return Finding(
-        question, f"{strength}: a bad neighbour multiplies the odds by {odds:,.1f}", f"{detail} {caveat}"
+        question,
+        answer,
+        f"{detail} {caveat}",
     )
 
 
@@ -85,21 +88,19 @@ def headroom_finding(stress: StressCurve | Refusal, reference: Reference | None)
         return Finding(question, "These data cannot say", stress.reason, "unanswered")
     assert reference is not None
     today = f"In {reference.description}, the model has {stress.expected[0]:.0%} of cells bad."
+    if stress.limit >= 1:
+        return Finding(question, "None: nearly all cells are bad already", today, "attention")
+    top = stress.growth[-1]
     if stress.headroom is None:
-        top = stress.growth[-1]
         answer, reached = f"More than {top:.0%}", top
         change = f"With {top:.0%} more load it has {stress.expected[-1]:.0%}, short of {stress.limit:.0%}."
-        if stress.limit >= 1:
-            return Finding(question, "None: nearly all cells are bad already", today, "attention")
     else:
         answer, reached = f"About {stress.headroom:.0%} more", stress.headroom
-        low, high = (
-            f"over {stress.growth[-1]:.0%}" if end is None else f"{end:.0%}" for end in stress.headroom_range
-        )
-        change = f"That much more load in every cell takes it to {stress.limit:.0%} (likely range {low} to {high})."
+        low, high = (f"over {top:.0%}" if end is None else f"{end:.0%}" for end in stress.headroom_range)
+        change = f"That rises to {stress.limit:.0%} once every cell has {low} to {high} more load."
     if reached > stress.growth_seen:
         answer += ", beyond the loads seen"
-        change += " The network has not carried that much load in these data, so this is an extrapolation."
+        change += " The network never carried so much in these data, so this is an extrapolation."
     return Finding(question, answer, f"{today} {change}")
 
 

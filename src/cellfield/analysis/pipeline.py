@@ -89,8 +89,8 @@ def _check_both_states_occur(observations: Observations) -> None:
     if rule and observed and observations.bad in (0, observed):
         problem = "No cell is ever bad" if observations.bad == 0 else "Every cell is always bad"
         raise InputError(
-            f"{problem}: `{rule}` holds in {observations.bad:,} of {observed:,} known rows, so there is nothing "
-            f"to fit. Check the rule's limit and its unit, such as 0.8 against 80. {_rule_to_try(observations)}"
+            f"{problem}: `{rule}` holds in {observations.bad:,} of {observed:,} known rows. "
+            f"Check the rule's limit and its unit, such as 0.8 against 80. {_rule_to_try(observations)}"
         )
 
 

@@ -19,7 +19,7 @@ TABLE_OPTIONS = ("kpis", *_FILE_OPTIONS)
 
 
 class Settings(Source):
-    """A `Source`, the files to read with it, and the choices of the analysis. Keys follow the options' names."""
+    """A `Source`, the files to read with it, and the analysis's choices, named as the options are."""
 
     kpis: tuple[Path, ...] = ()
     cells: Path | None = None
@@ -82,7 +82,7 @@ def gather_settings(options: Mapping[str, Any], file: str | Path | None = None) 
 
 
 def _matches(path: Path) -> list[Path]:
-    """Windows leaves `~` and wildcards to the program. A name that matches nothing is the reader's to report."""
+    """Windows leaves `~` and wildcards to the program. The reader reports a name that matches nothing."""
     if path.exists():
         return [path]
     return [Path(match) for match in sorted(glob.glob(str(path.expanduser())))] or [path]  # noqa: PTH207

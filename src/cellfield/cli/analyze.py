@@ -11,6 +11,8 @@ from cellfield.errors import CellfieldWarning, InputError
 if TYPE_CHECKING:
     from cellfield.analysis import Settings
 
+_NOTES_SHOWN = 3
+
 
 def _option(metavar: str, help: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, show_default=False)
@@ -19,7 +21,7 @@ def _option(metavar: str, help: str, *names: str) -> Any:
 def analyze(
     kpis: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="KPIS...", help="CSV, Excel or Parquet files, with a row per cell and time."),
+        typer.Argument(metavar="KPIS", help="CSV, Excel or Parquet files, with a row per cell and time."),
     ] = None,
     out: Annotated[Path | None, _option("DIR", "Folder for the report and the other outputs.")] = None,
     time: Annotated[str | None, _option("COL", "The time column, or DATE,HOUR columns.")] = None,
@@ -92,13 +94,15 @@ def run_analysis(settings: "Settings", out: Path) -> None:
         progress("Writing the report", 0)
         report = write_outputs(analysis, out)
     summary = analysis.summary
-    notes = (
-        f" The report has {len(analysis.input_notes)} note(s) on the input." if analysis.input_notes else ""
-    )
     print_line(
-        f"{summary['cells']:,} cells, {summary['snapshots']:,} {analysis.clock.unit}s and {summary['edges']:,} "
-        f"pairs of neighbours; bad in {summary['bad']:,} of {summary['observed']:,} known rows.{notes}",
+        f"{summary['cells']:,} cells, {summary['snapshots']:,} {analysis.clock.unit}s and "
+        f"{summary['edges']:,} pairs of neighbours. Bad in {summary['bad']:,} of {summary['observed']:,} "
+        "known rows.",
         "Read",
     )
+    for note in analysis.input_notes[:_NOTES_SHOWN]:
+        print_line(note, "Note:")
+    if analysis.input_notes[_NOTES_SHOWN:]:
+        print_line("The report has more notes on the input.", "Note:")
     print_findings(analysis.findings)
     print_line(str(report), "Report:")

@@ -12,40 +12,48 @@ from cellfield.arrays import Floats, Ints
 # The share of a history that is taken to be incidents, which must not widen the scatter.
 _INCIDENT_SHARE = 0.01
 _NEAR_ZERO = 1e-6
+# A higher concentration changes nothing but the rounding error.
+_BINOMIAL = 1e6
 
 
 @dataclass(frozen=True)
 class CountScatter:
     """A beta-binomial count. Its mean's log-odds are `offset + slope` × the model's.
 
-    The lower the `concentration`, the more cells turn bad together.
+    The lower the `concentration`, the more cells turn bad together. It is given for a mean of one half, and
+    grows toward the ends by the power `tightening`, because a shared cause moves few cells there.
     """
 
     offset: float
     slope: float
     concentration: float
+    tightening: float
 
     @classmethod
     def fit(cls, bad: Ints, known: Ints, modelled: Floats) -> "CountScatter":
         """The likeliest scatter for (T,) counts of bad and known cells, and the model's expected shares."""
 
+        def scatter_of(values: Floats) -> "CountScatter":
+            return cls(values[0], values[1], np.exp(values[2]), values[3])
+
         def loss(values: Floats) -> float:
-            scatter = cls(values[0], values[1], np.exp(values[2]))
+            scatter = scatter_of(values)
             healthy = np.log1p(-_INCIDENT_SHARE) + betabinom.logpmf(bad, known, *scatter._shapes(modelled))
             # A slight pull toward the model settles what a short or constant history leaves open.
             pull = values[0] ** 2 + (values[1] - 1) ** 2
             return float(pull - np.logaddexp(healthy, np.log(_INCIDENT_SHARE / (known + 1))).sum())
 
-        bounds = [(-5.0, 5.0), (0.0, 3.0), (-3.0, 13.0)]
-        offset, slope, log_concentration = minimize(loss, [0.0, 1.0, 3.0], bounds=bounds, method="Powell").x
-        return cls(offset, slope, np.exp(log_concentration))
+        start = np.array([0.0, 1.0, 3.0, 1.0])
+        options = {"initial_simplex": np.vstack([start, start + np.eye(4) / 2]), "xatol": 1e-3, "fatol": 1e-3}
+        bounds = [(-5.0, 5.0), (0.0, 3.0), (-3.0, 12.0), (0.0, 3.0)]
+        return scatter_of(minimize(loss, start, bounds=bounds, method="Nelder-Mead", options=options).x)
 
     def mean(self, modelled: Floats) -> Floats:
         """The expected shares of bad cells."""
         return np.asarray(expit(self.offset + self.slope * logit(modelled.clip(_NEAR_ZERO, 1 - _NEAR_ZERO))))
 
     def tails(self, bad: Ints, known: Ints, modelled: Floats, rate: float) -> Floats:
-        """(3, T) the chance of `bad` or more, and the shares below and above which lies a chance of `rate`."""
+        """(3, T) the chance of `bad` or more, and the band that leaves out `rate` on each side."""
         result = np.empty((3, len(bad)))
         for row, (count, total, a, b) in enumerate(zip(bad, known, *self._shapes(modelled), strict=True)):
             # SciPy's quantiles sum the distribution anew at each step of a search; this sums it once.
@@ -60,4 +68,5 @@ class CountScatter:
 
     def _shapes(self, modelled: Floats) -> tuple[Floats, Floats]:
         mean = self.mean(modelled).clip(_NEAR_ZERO, 1 - _NEAR_ZERO)
-        return self.concentration * mean, self.concentration * (1 - mean)
+        concentration = np.minimum(self.concentration / (4 * mean * (1 - mean)) ** self.tightening, _BINOMIAL)
+        return concentration * mean, concentration * (1 - mean)

@@ -76,9 +76,9 @@ class Monitor:
         observed, expected, p_value, low, high = shares
         alarm = p_value <= self.false_alarm_rate
         cells: list[list[int]] = [[] for _ in labels]
-        for row, *snapshot in self._snapshots(labels, values, np.flatnonzero(alarm)):
+        for row, is_bad, is_known, chances in self._snapshots(labels, values, np.flatnonzero(alarm)):
             excess = int(np.ceil(bad[row] - known[row] * expected[row]))
-            cells[row] = self._suspects(*snapshot)[:excess].tolist()
+            cells[row] = self._suspects(is_bad, is_known, chances)[:excess].tolist()
         columns = {
             "time": _time_column(np.arange(len(labels)) if times is None else np.asarray(times)),
             "alarm": alarm,

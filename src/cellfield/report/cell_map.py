@@ -28,7 +28,8 @@ def cell_map(network: Network, shares: Floats, title: str, marked: Sequence[int]
         km[placed] = _fanned_out(km[placed])
         traces = [*_edges(network, km), *_markers(network, km, placed, shares, title, marked)]
     east, north = {"title": {"text": "km east"}}, {"title": {"text": "km north"}, "scaleanchor": "x"}
-    return charts.figure(traces, east, north, hovermode="closest") | {"height_px": 600}
+    bare = {"showgrid": False}
+    return charts.figure(traces, east | bare, north | bare, hovermode="closest") | {"height_px": 600}
 
 
 def _fanned_out(km: Floats) -> Floats:
@@ -47,7 +48,7 @@ def _edges(network: Network, km: Floats) -> list[Trace]:
     if not 0 < network.n_edges <= _MAX_EDGES:
         return []
     ends = np.concatenate([km[network.edges], np.full((network.n_edges, 1, 2), np.nan)], axis=1)
-    style = {"mode": "lines", "line": {"color": "#ccd3da", "width": 0.7}, "hoverinfo": "skip"}
+    style = {"mode": "lines", "line": {"color": "#b4bec8", "width": 0.8}, "hoverinfo": "skip"}
     return [{"name": "Neighbours"} | _xy(ends.reshape(-1, 2)) | style]
 
 

@@ -24,7 +24,7 @@ GRID = "#e7ebef"
 
 def figure(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Figure:
     """A figure in the common look. `x` and `y` are the axes' settings."""
-    axis = {"gridcolor": GRID, "zeroline": False, "automargin": True}
+    axis = {"gridcolor": GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 5}
     common = {
         "font": {"family": "system-ui, Segoe UI, sans-serif", "size": 13, "color": INK},
         "margin": {"l": 8, "r": 8, "t": 30, "b": 8},

@@ -62,18 +62,18 @@ def stress_curve(
     sensitivity = fit.sensitivity
     if reference is None:
         return Refusal("There is no load. Name a measure of demand, such as connected users, with --load.")
-    if not sensitivity.identified:
+    if any(note.code == "separated" for note in fit.notes) or np.isnan(sensitivity.estimate):
         return Refusal(sensitivity.reason)
-    if sensitivity.high < 0:
+    if sensitivity.identified and sensitivity.high < 0:
         return Refusal(
             "Cells are bad less often as load rises, so here bad does not mean congested. Likely the rule "
             "catches idle cells, or the load counts served traffic, which falls in a jam.",
             rule_may_help=True,
         )
-    if sensitivity.low <= 0:
+    if not sensitivity.identified or sensitivity.low <= 0:
         return Refusal(
             "Bad states do not clearly rise with load. Likely the rule measures something other than "
-            "congestion, or the load is not a measure of demand.",
+            "congestion, the load is not a measure of demand, or the data are too few.",
             rule_may_help=True,
         )
     if np.nanmin(reference.loads) < 0:

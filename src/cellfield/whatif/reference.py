@@ -17,8 +17,8 @@ class Reference:
     """The busy hour's loads.
 
     Attributes:
-        loads: (R, N) on up to 32 of its snapshots, evenly spread. Where a load is unknown, the cell's own mean
-            in that hour stands in; NaN if it has none.
+        loads: (R, N) on up to 32 of its snapshots, evenly spread. Where a load is unknown, the cell's own
+            mean in that hour stands in; NaN if it has none.
         hour: the hour of the day; None if the times have no hours, and the busiest 24th of them were taken.
         growth_seen: how far the highest network load of the history lies above this one, as a share of it.
     """

@@ -1,0 +1,73 @@
+import json
+
+import polars as pl
+import pytest
+from made_up import NAMES, OPTIONS, export
+
+import cellfield
+
+
+def summary_of(kpis, folder, **options):
+    cellfield.write_outputs(cellfield.analyze(kpis, **OPTIONS | options), folder)
+    return json.loads((folder / "summary.json").read_text(), parse_constant=pytest.fail)
+
+
+def test_frames_give_the_true_counts_and_coupling(tmp_path):
+    kpis, neighbours, _ = export()
+    kpis = kpis.with_columns(users=pl.when(pl.int_range(pl.len()) % 50 > 0).then("users"))
+    summary = summary_of(kpis, tmp_path, neighbours=neighbours)
+    known = kpis.drop_nulls()
+    assert [summary[key] for key in ("cells", "snapshots", "edges")] == [36, 240, 60]
+    assert (summary["observed"], summary["bad"]) == (len(known), (known["prb"] > 0.8).sum())
+    assert summary["coupling"]["low"] < 0.2 < summary["coupling"]["high"]
+    assert summary["stress"]["status"] == "done"
+    cells = pl.read_csv(tmp_path / "cells.csv", schema_overrides={"cell": pl.String})
+    assert (cells["observed"].sum(), cells["bad"].sum()) == (summary["observed"], summary["bad"])
+    assert set(cells["cell"]) == {f"'{name}" if name[0] in "=@" else name for name in NAMES}
+    with pytest.raises(cellfield.InputError, match="--neighbours"):
+        cellfield.analyze(kpis, settings=tmp_path / "settings.toml")
+
+
+def test_no_edges_and_no_load_still_run(tmp_path):
+    summary = summary_of(export()[0], tmp_path, load=None)
+    assert summary["coupling"]["estimate"] is None
+    assert summary["findings"][0]["answer"] == "Not estimable"
+    assert summary["stress"]["status"] == "refused"
+    assert "--load" in summary["stress"]["reason"]
+
+
+def test_sites_alone_claim_no_knock_on(tmp_path):
+    summary = summary_of(export()[0], tmp_path, site="site")
+    assert "cells of a site move together" in summary["findings"][0]["answer"]
+    assert summary["stress"]["headroom"] > 0
+    assert "knock-on" not in (tmp_path / "report.html").read_text("utf-8").split("<h2>Checks")[0]
+
+
+def test_a_rule_on_the_load_column_gives_no_finding(tmp_path):
+    kpis, neighbours, _ = export()
+    with pytest.warns(UserWarning, match="separates"):
+        summary = summary_of(kpis, tmp_path, neighbours=neighbours, bad="users > 1.5")
+    assert isinstance(summary["coupling"]["estimate"], float)
+    assert [summary["findings"][index]["tone"] for index in (0, 2)] == ["unanswered"] * 2
+    assert "separates" in summary["stress"]["reason"]
+
+
+def test_three_clustered_states_are_saved_with_their_classifier(tmp_path):
+    kpis, neighbours, _ = export()
+    summary_of(kpis, tmp_path, neighbours=neighbours, bad=None, cluster=["prb", "users"], states=3)
+    saved = cellfield.load_model(tmp_path / "model.cellfield")
+    assert saved.model.n_states == len(saved.classifier.centres) == 3
+
+
+def test_a_gap_in_time_parts_two_episodes():
+    kpis, neighbours, _ = export()
+    hours = [f"2026-03-05 0{hour}:00" for hour in (3, 4, 5, 6)]
+    kpis = kpis.with_columns(prb=pl.when(pl.col("time").is_in(hours)).then(1.0).otherwise("prb"))
+    analysis = cellfield.analyze(kpis.filter(pl.col("time") != hours[2]), neighbours=neighbours, **OPTIONS)
+    spans = set(analysis.episodes.head(2).select("start", "end").rows())
+    assert spans == {(hours[0], hours[1]), (hours[3], hours[3])}
+
+
+def test_a_misspelt_option_is_explained():
+    with pytest.raises(cellfield.InputError, match='nearest is "neighbours"'):
+        cellfield.analyze("kpis.csv", neighbors="pairs.csv", **OPTIONS)
