@@ -1,42 +1,252 @@
-"""Inference on step fields."""
+"""Every kind of inference on step fields, with held nodes, blocks and threads taken care of."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
-from cellfield.model.gibbs import *
+from numpy.typing import ArrayLike
+
+from cellfield.arrays import Floats, Ints
+from cellfield.errors import InputError, nearest_choice
+from cellfield.model.averages import CHAINS, average_chains
+from cellfield.model.blocks import FieldRows, as_lanes, as_rows, block_rows, for_blocks
+from cellfield.model.equilibrium import Sampler
+from cellfield.model.exact import Elimination, Solver
+from cellfield.model.gibbs import Couplings, Seed, generator, seed_words, sweep
+from cellfield.model.mean_field import BeliefPropagation
+from cellfield.model.pieces import Piece
+from cellfield.model.shock import integrate_shock, with_shocks
+from cellfield.model.simd import WIDTH
 from cellfield.model.vector_math import new_streams
+from cellfield.network import Network
 
 
 class Engine:
-    def __init__(self, network, coupling, n_states=2, held=None):
-        self.couplings, self.n_states, self.held = Couplings(network, coupling), n_states, held or {}
+    """Inference for one network and coupling (a scalar or (E,)), with `held` as {node number: label}.
 
-    def run_chains(self, fields, chains, sweeps, seed, start="random", order="fixed"):
-        rng, n = generator(*seed_words(seed), 1), self.couplings.network.n_nodes
+    Methods take (T, N, q - 1) step fields, and speak of labels 0..q-1 whatever q is. Held nodes are taken
+    out of the network and act as fields on their neighbours, so no algorithm needs to know of them.
+    """
+
+    def __init__(
+        self, network: Network, coupling: ArrayLike, n_states: int = 2, held: Mapping[int, int] | None = None
+    ) -> None:
+        self.n_states = n_states
+        self._whole = self._couplings = Couplings(network, coupling)
+        self._held_labels = np.zeros(network.n_nodes, np.int8)
+        self._free: Any = slice(None)
+        self._border: Floats | None = None
+        if held:
+            self._held_labels[list(held)] = list(held.values())
+            piece = Piece(self._whole, np.setdiff1d(np.arange(network.n_nodes), list(held)))
+            self._free, self._couplings = piece.nodes, piece.couplings
+            self._border = piece.border_fields(self._held_labels, n_states)
+        self._n_free = self._couplings.network.n_nodes
+
+    def draw(self, fields: FieldRows, seed: Seed = 0) -> Ints:
+        """(T, N) int8 labels, an independent equilibrium draw for each row. May raise `ConvergenceError`."""
+        words, labels = seed_words(seed), np.tile(self._held_labels, (len(fields), 1))
+        if not self._n_free:
+            return labels
+        solver, wide, sampler = self._parts
+
+        def work(rows: slice) -> None:
+            own, rng = self._own(fields[rows]), generator(*words, rows.start)
+            if solver is None and sampler:
+                block = sampler.draw(as_lanes(own), len(own), rng)
+            elif solver:
+                block = solver.draw(as_lanes(own, float), rng)
+                if sampler:
+                    block[wide] = sampler.draw(as_lanes(own[:, wide]), len(own), rng)
+            labels[rows, self._free] = as_rows(block, len(own))
+
+        self._for_blocks(work, len(fields), block_rows(self._n_free))
+        return labels
+
+    def run_chains(
+        self,
+        fields: FieldRows,
+        chains: int,
+        sweeps: int,
+        seed: Seed = 0,
+        start: str | Ints = "random",
+        order: str = "fixed",
+    ) -> Ints:
+        """(chains, N) int8 labels after Gibbs sweeps, from one row of fields or a row for each chain."""
+        _check_choice("order", order, "fixed", "random")
+        words, labels = seed_words(seed), np.tile(self._held_labels, (chains, 1))
         if isinstance(start, str):
-            start = {
-                "good": 0,
-                "bad": self.n_states - 1,
-                "random": rng.integers(self.n_states, size=(chains, n)),
-            }[start]
-        labels = as_lanes(np.broadcast_to(start, (chains, n)), np.int8).copy()
-        free = np.ones(labels.shape, bool)
-        for node, label in self.held.items():
-            labels[node], free[node] = label, False
-        block = as_lanes(np.broadcast_to(fields[:], (chains, n, self.n_states - 1)))
-        sweep_block(self.couplings, block, labels, sweeps, rng, free)
-        return labels.T[:chains].copy()
+            _check_choice("start", start, "random", "good", "bad")
+        elif start.shape not in (labels.shape, labels.shape[1:]):
+            raise InputError(
+                f"start must have the shape {labels.shape[1:]} or {labels.shape}, not {start.shape}."
+            )
+        shared = (
+            np.array(self._own(fields[:])[0, :, :, None], np.float32, order="C") if len(fields) == 1 else None
+        )
 
-    def draw(self, fields, seed=0):
-        return self.run_chains(fields, len(fields), 200, seed)
+        def work(rows: slice) -> None:
+            rng, count = generator(*words, rows.start), rows.stop - rows.start
+            own = as_lanes(self._own(fields[rows])) if shared is None else shared
+            shape = self._n_free, count + -count % WIDTH
+            if not isinstance(start, str):
+                block = as_lanes(np.broadcast_to(start, labels.shape)[rows, self._free], np.int8)
+            elif start == "random":
+                block = rng.integers(self.n_states, size=shape, dtype=np.int8)
+            else:
+                block = np.full(shape, 0 if start == "good" else self.n_states - 1, np.int8)
+            streams = new_streams(rng, shape[1])
+            if order == "fixed":
+                sweep(self._couplings, own, block, sweeps, streams)
+            else:
+                for done in range(0, sweeps, 64):
+                    turns = rng.integers(
+                        self._n_free, size=min(64, sweeps - done) * self._n_free, dtype=np.uint32
+                    )
+                    sweep(self._couplings, own, block, 1, streams, turns=turns)
+            labels[rows, self._free] = as_rows(block, count)
 
-    def marginals(self, fields, shock_sd=0.0, method="auto", states=slice(None)):
-        from scipy.special import ndtri
+        self._for_blocks(work, chains, block_rows(self._n_free * max(sweeps // 16, 1)))
+        return labels
 
-        fields = fields[:]
-        sums = 0
-        shocks = ndtri((np.arange(32) + 0.5) / 32) * shock_sd
-        for number, shock in enumerate(shocks):
-            labels = as_lanes(self.run_chains(fields + shock, len(fields), 30, number), np.int8)
-            part = np.zeros((len(labels), self.n_states, labels.shape[1]), np.float32)
-            add_conditionals(self.couplings.schedule, as_lanes(fields + shock), labels, part)
-            sums = sums + part / 32
-        return np.moveaxis(sums, -1, 0)[: len(fields), :, states].astype(float)
+    def marginals(
+        self,
+        fields: FieldRows,
+        shock_sd: float = 0.0,
+        method: str = "auto",
+        labels: int | slice = slice(None),
+    ) -> Floats:
+        """(T, N, q) probabilities with the shock integrated out, or only those of some `labels`.
+
+        The methods are those of `Model.state_probabilities`.
+        """
+        _check_choice("method", method, "auto", "exact", "mean_field")
+        result = self._held_marginals(len(fields), labels)
+        if not self._n_free:
+            return result
+        wide: Any = None
+        solver = sampler = None
+        if method == "auto":
+            solver, wide, sampler = self._parts
+        elif method == "exact":
+            self._plan.require_affordable()
+            solver = Solver(self._plan, self._couplings)
+
+        def work(rows: slice) -> None:
+            own = self._own(fields[rows])
+            if method == "mean_field":
+                part = _over_shock(self._propagation.marginals, own, shock_sd, np.float32, 0.01, halvings=3)
+            elif solver:
+                part = _over_shock(
+                    lambda lanes: solver.moments(lanes).marginals, own, shock_sd, float, 1e-3, halvings=6
+                )
+            else:
+                part = np.empty((*own.shape[:2], self.n_states))
+            if sampler:
+                part[:, wide] = integrate_shock(
+                    partial(average_chains, sampler), own[:, wide], shock_sd, 0.05, halvings=3
+                )
+            result[rows, self._free] = part[:, :, labels]
+
+        lanes_per_row = CHAINS if sampler else WIDTH if shock_sd else 1
+        self._for_blocks(work, len(fields), block_rows(self._n_free, lanes_per_row))
+        return result
+
+    def mean_field(self, fields: FieldRows, start: str | Floats = "neutral") -> Floats:
+        """(T, N, q) marginals by belief propagation, with no shock.
+
+        Args:
+            start: "good" or "bad" for either branch of a hysteresis loop, "neutral", or earlier marginals as
+                (N, q) or (T, N, q) to follow the branch that they are on.
+        """
+        result = self._held_marginals(len(fields), slice(None))
+        if isinstance(start, str):
+            _check_choice("start", start, "neutral", "good", "bad")
+            first = {"good": np.eye(self.n_states)[0], "bad": np.eye(self.n_states)[-1]}.get(start)
+        else:
+            first = start
+
+        def work(rows: slice) -> None:
+            own = self._own(fields[rows])
+            guess = (
+                None if first is None else as_lanes(np.broadcast_to(first, result.shape)[rows, self._free])
+            )
+            result[rows, self._free] = as_rows(self._propagation.marginals(as_lanes(own), guess), len(own))
+
+        self._for_blocks(work, len(fields), block_rows(self._n_free))
+        return result
+
+    def log_partition(self, fields: Floats) -> Floats:
+        """(T,) exact log Z, summed over the nodes that are not held. `Elimination` defines the weights."""
+        own, labels = self._own(fields), self._held_labels
+        log_z = self._plan.log_partition(self._couplings.values, own) if self._n_free else 0
+        # The free nodes' own model gives all zeros only the weight of the edges among them.
+        first, second = labels[self._whole.network.edges].T
+        edges = self._whole.values[first == second].sum() - self._couplings.values.sum()
+        steps = fields[:, labels[:, None] > np.arange(self.n_states - 1)].sum(axis=1)
+        return np.asarray(log_z + 2 * (edges + steps))
+
+    @cached_property
+    def _plan(self) -> Elimination:
+        return Elimination(self._couplings.network, self.n_states)
+
+    @cached_property
+    def _propagation(self) -> BeliefPropagation:
+        return BeliefPropagation(self._couplings)
+
+    @cached_property
+    def _parts(self) -> tuple[Solver | None, Any, Sampler | None]:
+        """A solver for the components on which elimination is cheap, and the other nodes with a sampler."""
+        couplings, coupled = self._couplings, self._couplings.values != 0
+        if not coupled.all():
+            network = Network(couplings.network.edges[coupled], couplings.network.names)
+            couplings = Couplings(network, couplings.values[coupled])
+        budget = max(min(2**19 / self._n_free, 1024), 24, self.n_states**2)
+        plan = Elimination(couplings.network, self.n_states, budget)
+        if not plan.entries:
+            return None, slice(None), Sampler(couplings, self.n_states)
+        wide = np.flatnonzero(~plan.covered)
+        sampler = Sampler(Piece(couplings, wide).couplings, self.n_states) if len(wide) else None
+        return Solver(plan, couplings), wide, sampler
+
+    def _own(self, fields: Floats) -> Floats:
+        """The free nodes' fields, with the pull of the held ones."""
+        if fields.shape[1:] != (shape := (len(self._held_labels), self.n_states - 1)):
+            raise InputError(f"Each row of step fields must have the shape {shape}, not {fields.shape[1:]}.")
+        if not (np.abs(fields) < 1e30).all():
+            raise InputError("The fields are not finite, or are beyond 1e30. Check the units of the loads.")
+        return fields if self._border is None else fields[:, self._free] + self._border
+
+    def _held_marginals(self, n_rows: int, labels: int | slice) -> Floats:
+        row = np.eye(self.n_states)[self._held_labels][:, labels]
+        return np.repeat(row[None], n_rows, axis=0)
+
+    def _for_blocks(self, work: Callable[[slice], None], n_rows: int, size: int) -> None:
+        for_blocks(work, n_rows if self._n_free else 0, size)
+
+
+def _over_shock(
+    solve: Callable[[Floats], Floats],
+    fields: Floats,
+    shock_sd: float,
+    dtype: Any,
+    tolerance: float,
+    halvings: int,
+) -> Floats:
+    """(rows, N, q) from a deterministic method that works on blocks."""
+    if not shock_sd:
+        return np.asarray(as_rows(solve(as_lanes(fields, dtype)), len(fields)))
+
+    def evaluate(rows: Floats, shocks: Floats, _: Floats) -> Floats:
+        return solve(with_shocks(rows, shocks, dtype)).reshape(rows.shape[1], -1, len(rows), WIDTH)
+
+    return integrate_shock(evaluate, fields, shock_sd, tolerance, halvings)
+
+
+def _check_choice(name: str, given: str, *choices: str) -> None:
+    if given not in choices:
+        listed = ", ".join(f'"{choice}"' for choice in choices)
+        raise InputError(
+            f'{name} must be one of {listed}, not "{given}". {nearest_choice(str(given), choices)}'
+        )

@@ -5,7 +5,7 @@ A block has a chain in each lane: labels are int8 (N, lanes) in 0..q-1, and step
 """
 
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,6 +74,13 @@ class Couplings:
         )
 
     @cached_property
+    def bonds(self) -> tuple[Ints, Ints, Ints]:
+        """For cluster moves: each edge's ends, whether it repels, and its chance in 2^32 of binding."""
+        chances = -np.expm1(-2 * np.abs(self.values)) * (2**32 - 1)
+        ends = np.array(self.network.edges, dtype=np.uint32, order="C")
+        return ends, (self.values < 0).astype(np.uint8), chances.astype(np.uint32)
+
+    @cached_property
     def turns(self) -> Ints:
         """The turns of one sweep."""
         return np.arange(self.network.n_nodes, dtype=np.uint32)
@@ -92,18 +99,6 @@ def seed_words(seed: Seed) -> tuple[int, ...]:
 def generator(*words: int) -> np.random.Generator:
     # NumPy pads short seeds with zeros, so without the length (1,) and (1, 0) would be one seed.
     return np.random.default_rng([len(words), *words])
-
-
-def as_lanes(rows: Any, dtype: Any = np.float32) -> Any:
-    """(T, ...) as (..., lanes), with rows repeated to fill the last vector."""
-    if len(rows) % WIDTH:
-        rows = rows[np.arange(len(rows) + -len(rows) % WIDTH) % len(rows)]
-    return np.ascontiguousarray(np.moveaxis(rows, 0, -1), dtype=dtype)
-
-
-def take_lanes(block: Any, lanes: Ints) -> Any:
-    """Some lanes of a block, repeated to fill the last vector."""
-    return block.take(np.resize(lanes, len(lanes) + -len(lanes) % WIDTH), axis=-1)
 
 
 def sweep_block(
@@ -143,20 +138,23 @@ def sweep(
     *,
     free: Ints = _ALL_FREE,
     turns: Ints | None = None,
+    betas: Floats = _NO_BETAS,
 ) -> None:
-    """`sweep_block` with no checks, on streams that it advances, and optionally on other `turns`."""
+    """`sweep_block` with no checks, on streams that it advances, with other `turns` or lanes' `betas` if given."""
     turns = couplings.turns if turns is None else turns
-    sweeper(fields)(couplings.schedule, turns, fields, labels, sweeps, streams, free, _NO_BETAS)
+    run = sweep_two_states if fields.shape[1] == 1 else sweep_any
+    run(couplings.schedule, turns, fields, labels, int(sweeps), streams, free, betas)
 
 
 def sweep_bounds(couplings: Couplings, fields: Floats, labels: Ints, sweeps: int, streams: Ints) -> None:
     """Sweep every chain that fits `labels` at once. A label is `UNKNOWN` where they may disagree."""
-    _sweep_any(couplings.schedule, couplings.turns, fields, labels, sweeps, streams, _ALL_FREE, _NO_BETAS)
+    sweep_any(couplings.schedule, couplings.turns, fields, labels, sweeps, streams, _ALL_FREE, _NO_BETAS)
 
 
-def sweeper(fields: Floats) -> Any:
-    """The fastest kernel for this number of states."""
-    return _sweep_two_states if fields.shape[1] == 1 else _sweep_any
+def anneal(couplings: Couplings, fields: Floats, labels: Ints, streams: Ints) -> None:
+    """Cool a block from infinite temperature. Unlike a uniform start, this leaves the fields' domains."""
+    for beta in [0, *np.geomspace(0.02, 1, 24)]:
+        sweep(couplings, fields, labels, 2, streams, betas=np.full(labels.shape[1], beta, np.float32))
 
 
 @inline_kernel
@@ -178,7 +176,7 @@ def _pull(
 
 
 @kernel
-def _sweep_two_states(
+def sweep_two_states(
     schedule: Schedule,
     turns: Ints,
     fields: Floats,
@@ -209,7 +207,7 @@ def _sweep_two_states(
 
 
 @kernel
-def _sweep_any(
+def sweep_any(
     schedule: Schedule,
     turns: Ints,
     fields: Floats,

@@ -14,6 +14,7 @@ from cellfield.errors import InputError, nearest_choice
 from cellfield.model.engine import Engine
 from cellfield.model.gibbs import Seed, generator, seed_words
 from cellfield.model.loads import LoadTransform, fill_unknown, load_rows
+from cellfield.model.pieces import adjacency_matrix
 from cellfield.network import Network
 from cellfield.network.graph import as_network
 
@@ -269,10 +270,8 @@ class Model:
 
     @cached_property
     def _neighbour_mean(self) -> sparse.csr_array:
-        starts, nodes, _ = self.network.adjacency
         degrees = self.network.degrees
-        weights = np.repeat(1 / np.maximum(degrees, 1), degrees)
-        mean = sparse.csr_array((weights, nodes, starts), shape=(len(degrees), len(degrees)))
+        mean = sparse.diags_array(1 / np.maximum(degrees, 1)) @ adjacency_matrix(self.network)
         return sparse.csr_array(mean + sparse.diags_array((degrees == 0).astype(float)))
 
     def _fields(self, rows: Floats) -> Floats:

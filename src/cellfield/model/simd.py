@@ -121,6 +121,16 @@ def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     return result(mask, chosen, otherwise), emit
 
 
+@_intrinsic
+def any_of(_: Any, mask: Any) -> Any:
+    """Whether the mask is true in any place."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return cgutils.is_not_null(builder, builder.bitcast(values[0], ir.IntType(WIDTH)))
+
+    return types.boolean(mask), emit
+
+
 def _float32_function(name: str) -> Callable[..., Vector]:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.FunctionType(values[0].type, [values[0].type])

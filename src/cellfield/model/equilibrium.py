@@ -1,0 +1,180 @@
+"""Equilibrium draws at any coupling, by the cheapest sampler that can vouch for its result.
+
+1. Coupling from the past, which is exact, wherever Gibbs chains forget their start.
+2. Cluster moves, once chains from three different starts agree.
+3. Elimination or tempering, on the region where they do not.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from cellfield.arrays import Bools, Floats, Ints
+from cellfield.model.blocks import as_lanes, take_lanes
+from cellfield.model.clusters import cluster_step
+from cellfield.model.exact import Elimination, Solver
+from cellfield.model.gibbs import (
+    UNKNOWN,
+    Couplings,
+    add_conditionals,
+    anneal,
+    log_weights,
+    sweep,
+    sweep_bounds,
+)
+from cellfield.model.pieces import Piece, adjacency_matrix, components
+from cellfield.model.tempering import temper
+from cellfield.model.vector_math import new_streams
+
+# Sweeps in each stretch of the past, the latest first.
+_EPOCHS = (16, 32, 80, 192)
+# Cluster steps over which the three starts are compared.
+_WINDOWS = (24, 72, 216, 648)
+# Up to the first size tempering is as cheap as cluster moves; up to the second it can take the whole network.
+_SMALL_NODES, _MEDIUM_NODES = 64, 500
+# Elimination beats tempering up to this many entries for each node.
+_ENTRIES_PER_NODE = 4096
+
+
+class Sampler:
+    """Draws for float32 (N, q - 1, lanes) blocks of step fields."""
+
+    def __init__(self, couplings: Couplings, n_states: int) -> None:
+        self.couplings, self.n_states = couplings, n_states
+
+    def draw(self, fields: Floats, n_lanes: int, rng: np.random.Generator) -> Ints:
+        """(N, lanes) labels, of which the first `n_lanes` are independent equilibrium draws."""
+        past = [new_streams(rng, fields.shape[2]) for _ in _EPOCHS]
+        labels = np.zeros(fields.shape[::2], np.int8)
+
+        def advance(start: Ints, lanes: Ints, depth: int) -> None:
+            own = fields if len(lanes) == fields.shape[2] else take_lanes(fields, lanes)
+            for epoch in reversed(range(depth)):
+                sweep_bounds(self.couplings, own, start, _EPOCHS[epoch], take_lanes(past[epoch], lanes))
+            labels[:, lanes] = start[:, : len(lanes)]
+
+        pending, unknown_before = np.arange(n_lanes), np.inf
+        for depth in range(1, len(_EPOCHS) + 1):
+            advance(np.full_like(take_lanes(labels, pending), UNKNOWN), pending, depth)
+            unknown = labels == UNKNOWN
+            pending = np.flatnonzero(unknown.any(axis=0))
+            if not len(pending):
+                return labels
+            if np.count_nonzero(unknown) > 0.9 * unknown_before:
+                break
+            unknown_before = np.count_nonzero(unknown)
+        # Simply replacing these lanes would favour states that are quick to reach. An equilibrium draw that
+        # goes through the same past is unbiased, and is what the other lanes would have given too.
+        advance(self._draw_strong(take_lanes(fields, pending), len(pending), rng), pending, len(_EPOCHS))
+        return labels
+
+    def _draw_strong(self, fields: Floats, n_lanes: int, rng: np.random.Generator) -> Ints:
+        n_nodes = len(fields)
+        labels, pending = np.zeros(fields.shape[::2], np.int8), np.arange(n_lanes)
+        if n_nodes > _SMALL_NODES:
+            pending = self._draw_by_clusters(fields, labels, pending, rng)
+        if len(pending):
+            for part in self._components:
+                nodes = part.piece.nodes
+                labels[np.ix_(nodes, pending)] = part.draw(fields[nodes][:, :, pending], rng)
+        return labels
+
+    def _draw_by_clusters(
+        self, fields: Floats, labels: Ints, pending: Ints, rng: np.random.Generator
+    ) -> Ints:
+        """Fill the `pending` lanes of `labels`, and return those on which the starts never agreed."""
+        couplings, large = self.couplings, len(fields) > _MEDIUM_NODES
+        own = take_lanes(fields, np.repeat(pending, 3))
+        chains = np.zeros(own.shape[::2], np.int8)
+        anneal(couplings, own, chains, new_streams(rng, own.shape[2]))
+        chains[:, 1::3], chains[:, 2::3] = 0, self.n_states - 1
+        sweep(couplings, own, chains, 16, new_streams(rng, own.shape[2]))
+        self._step(own, chains, 6, rng)
+        for window in _WINDOWS if large else _WINDOWS[:2]:
+            stuck, drifting = self._compare(own, chains, len(pending), window, rng)
+            done = ~(stuck.any(axis=0) | drifting)
+            draws = chains[:, ::3]
+            if large and window > _WINDOWS[0]:
+                for row in np.flatnonzero(stuck.any(axis=0)):
+                    done[row] = self._redraw(fields[:, :, pending[row]], draws[:, row], stuck[:, row], rng)
+            if done.any():
+                # The verdict depends on the states, so the draw is taken well after it.
+                final = take_lanes(draws, np.flatnonzero(done))
+                self._step(take_lanes(fields, pending[done]), final, window, rng)
+                labels[:, pending[done]] = final[:, : done.sum()]
+            pending, kept = pending[~done], np.flatnonzero(np.repeat(~done, 3))
+            if not len(pending):
+                break
+            own, chains = take_lanes(own, kept), take_lanes(chains, kept)
+        return pending
+
+    def _step(self, fields: Floats, chains: Ints, steps: int, rng: np.random.Generator) -> None:
+        streams = new_streams(rng, chains.shape[1])
+        for _ in range(steps):
+            cluster_step(self.couplings, fields, chains, streams, rng)
+
+    def _compare(
+        self, fields: Floats, chains: Ints, n_rows: int, window: int, rng: np.random.Generator
+    ) -> tuple[Bools, Bools]:
+        """Run each row's three chains: (N, rows) where they differ, and (rows,) whether their totals do."""
+        schedule, edges, lanes = self.couplings.schedule, self.couplings.network.edges, chains.shape[1]
+        streams = new_streams(rng, lanes)
+        node_sums = np.zeros((len(chains), self.n_states, lanes), np.float32)
+        edge_sums = np.zeros((len(edges), lanes), np.int16)
+        totals = np.empty((2, window, lanes), np.float32)
+        for step in range(window):
+            cluster_step(self.couplings, fields, chains, streams, rng)
+            add_conditionals(schedule, fields, chains, node_sums)
+            edge_sums += chains.take(edges[:, 0], axis=0) == chains.take(edges[:, 1], axis=0)
+            log_weights(schedule, fields, chains, totals[0, step])
+            totals[1, step] = chains.sum(axis=0, dtype=np.int32)
+
+        def by_start(values: Floats | Ints) -> Floats:
+            return np.stack([values[..., start : 3 * n_rows : 3] for start in range(3)])
+
+        # Five standard errors of independent steps, but a lasting gap of 0.3 always counts.
+        limit = window * max(2.5 / np.sqrt(window), 0.3)
+        stuck = (np.ptp(by_start(node_sums), axis=0) > limit).any(axis=1)
+        split_edges, rows = np.nonzero(np.ptp(by_start(edge_sums), axis=0) > limit)
+        stuck[edges[split_edges].T, rows] = True
+        series = by_start(totals).astype(float)
+        noise = np.sqrt(series.var(axis=2).mean(axis=0))
+        return stuck, (np.ptp(series.mean(axis=2), axis=0) > noise + 0.1).any(axis=0)
+
+    def _redraw(self, fields: Floats, labels: Ints, stuck: Bools, rng: np.random.Generator) -> bool:
+        """Draw the stuck regions of one snapshot anew, given the rest. False if they are not local."""
+        network = self.couplings.network
+        neighbours, region = adjacency_matrix(network), stuck
+        # The margin keeps the fixed border from remembering the state in which the region stuck.
+        for _ in range(2):
+            region = region | (neighbours @ region > 0)
+        parts = components(network, region)
+        if max(map(len, parts)) > network.n_nodes / 2:
+            return False
+        for nodes in parts:
+            part = _HardPart(Piece(self.couplings, nodes), self.n_states)
+            given_rest = fields[nodes] + part.piece.border_fields(labels, self.n_states)
+            labels[nodes] = part.draw(given_rest[:, :, None], rng)[:, 0]
+        return True
+
+    @cached_property
+    def _components(self) -> list["_HardPart"]:
+        parts = components(self.couplings.network)
+        return [_HardPart(Piece(self.couplings, nodes), self.n_states) for nodes in parts]
+
+
+class _HardPart:
+    """A connected piece on which chains stick."""
+
+    def __init__(self, piece: Piece, n_states: int) -> None:
+        self.piece = piece
+        network = piece.couplings.network
+        plan = Elimination(network, n_states, min(_ENTRIES_PER_NODE, 2**19 / network.n_nodes))
+        self._solver = Solver(plan, piece.couplings) if plan.affordable else None
+
+    def draw(self, fields: Floats, rng: np.random.Generator) -> Ints:
+        """(n, rows) labels for (n, q - 1, rows) fields."""
+        rows = np.moveaxis(fields, -1, 0)
+        if self._solver:
+            return self._solver.draw(as_lanes(rows, float), rng)[:, : len(rows)]
+        return np.stack([temper(self.piece.couplings, row, rng) for row in rows], axis=1)

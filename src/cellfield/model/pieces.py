@@ -1,0 +1,47 @@
+"""Parts of a network, each a model of its own once the rest is fixed."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from cellfield.arrays import Bools, Floats, Ints
+from cellfield.model.gibbs import Couplings
+from cellfield.network import Network
+
+
+def adjacency_matrix(network: Network) -> sparse.csr_array:
+    starts, nodes, _ = network.adjacency
+    return sparse.csr_array((np.ones(len(nodes)), nodes, starts), shape=(network.n_nodes, network.n_nodes))
+
+
+def components(network: Network, among: Bools | None = None) -> list[Ints]:
+    """The nodes of each connected component, of the whole network or `among` some nodes."""
+    nodes = np.arange(network.n_nodes) if among is None else np.flatnonzero(among)
+    if not len(nodes):
+        return []
+    _, numbers = connected_components(adjacency_matrix(network)[nodes][:, nodes], directed=False)
+    return np.split(nodes[np.argsort(numbers, kind="stable")], np.cumsum(np.bincount(numbers))[:-1])
+
+
+class Piece:
+    """Some `nodes` of a network, renumbered in their order, with the `couplings` among them."""
+
+    def __init__(self, whole: Couplings, nodes: Ints) -> None:
+        network = whole.network
+        numbers = np.full(network.n_nodes, -1, np.int32)
+        numbers[nodes] = np.arange(len(nodes))
+        ends = numbers[network.edges]
+        inside = ends >= 0
+        within, border = inside[:, 0] & inside[:, 1], inside[:, 0] ^ inside[:, 1]
+        self.nodes = nodes
+        names = tuple(network.names[node] for node in nodes.tolist())
+        self.couplings = Couplings(Network(ends[within], names), whole.values[within])
+        self._border_inside = ends[border].max(axis=1)
+        self._border_outside = network.edges[border][~inside[border]]
+        self._border_values = whole.values[border]
+
+    def border_fields(self, labels: Ints, n_states: int) -> Floats:
+        """(n, q - 1) step fields that the nodes outside exert, given (N,) labels of the whole network."""
+        pull = np.zeros((len(self.nodes), n_states))
+        np.add.at(pull, (self._border_inside, labels[self._border_outside]), self._border_values)
+        return np.diff(pull, axis=1)
