@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from cellfield.errors import CellfieldError as CellfieldError
     from cellfield.errors import InputError as InputError
     from cellfield.estimation import fit as fit
+    from cellfield.estimation import learn_network as learn_network
     from cellfield.model import Model as Model
     from cellfield.monitoring import Monitor as Monitor
     from cellfield.network import Network as Network
@@ -22,6 +23,7 @@ _HOMES = {
     "CellfieldError": "errors",
     "InputError": "errors",
     "fit": "estimation",
+    "learn_network": "estimation",
     "Model": "model",
     "Monitor": "monitoring",
     "Network": "network",

@@ -5,5 +5,6 @@ from cellfield.estimation.fitting import fit
 from cellfield.estimation.flags import Estimate, Note
 from cellfield.estimation.result import Fit
 from cellfield.estimation.selection import Trial
+from cellfield.estimation.topology import learn_network
 
-__all__ = ["Estimate", "Fit", "FitCheck", "Note", "Trial", "fit"]
+__all__ = ["Estimate", "Fit", "FitCheck", "Note", "Trial", "fit", "learn_network"]

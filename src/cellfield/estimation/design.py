@@ -161,11 +161,13 @@ class Design:
             adopted[self.loads] = parameters[other.loads]
         elif self.slots.n_loads:
             adopted[self.loads.start] = parameters[other.loads].sum()
-        mean_coupling = other.edge_couplings(parameters).mean() if len(self.edge_classes) else 0.0
+        mean_coupling = other.edge_couplings(parameters).mean() if len(other.edge_classes) else 0.0
         if Term.COUPLING in self.terms:
-            same = (Term.SITE_COUPLING in self.terms) == (Term.SITE_COUPLING in other.terms)
+            same = Term.SITE_COUPLING in self.terms & other.terms
             adopted[self.couplings] = parameters[other.couplings] if same else mean_coupling
         for term in self.deviations.keys() & other.deviations.keys():
+            if term is Term.EDGE_COUPLING and self.history.network is not other.history.network:
+                continue
             adopted[self.deviations[term]] = parameters[other.deviations[term]]
         return adopted
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cellfield.arrays import Floats, Ints
 from cellfield.compute import Progress
 from cellfield.errors import CellfieldWarning, InputError, nearest_choice
 from cellfield.estimation.design import Design
@@ -49,17 +50,10 @@ def fit(
     """
     _check_choice("structure", structure, ("auto", *STRUCTURES))
     _check_choice("method", method, ("auto", "pseudo", "full"))
-    network = as_network(network)
-    labels = as_labels(states, network)
-    values = None if loads is None else as_loads(loads, network, len(labels))
-    order = time_order(times, len(labels))
-    if np.any(np.diff(order) < 0):
-        labels, values = labels[order], None if values is None else values[order]
-    history = History.build(network, labels, max(int(labels.max()) + 1, 2), values)
-    _check_fittable(history, structure)
+    history, values, order = checked_history(as_network(network), states, loads, times, structure == "auto")
     draw_first(history, seed)
 
-    possible = _possible_terms(history)
+    possible = possible_terms(history)
     trials: tuple[Trial, ...] = ()
     if structure == "auto":
         solution, trials = choose_terms(history, values, possible, seed, progress or (lambda share: None))
@@ -72,27 +66,40 @@ def fit(
     return Fit(solution, "pseudo", trials, order, seed)
 
 
+def checked_history(
+    network: Network, states: ArrayLike, loads: ArrayLike | None, times: ArrayLike | None, holds_out: bool
+) -> tuple[History, Floats | None, Ints]:
+    """The history in order of time, its (T, N) loads, and the user's row for each of its snapshots."""
+    labels = as_labels(states, network)
+    values = None if loads is None else as_loads(loads, network, len(labels))
+    order = time_order(times, len(labels))
+    if np.any(np.diff(order) < 0):
+        labels, values = labels[order], None if values is None else values[order]
+    history = History.build(network, labels, max(int(labels.max()) + 1, 2), values)
+    _check_fittable(history, holds_out)
+    return history, values, order
+
+
 def _check_choice(name: str, given: str, choices: tuple[str, ...]) -> None:
     if given not in choices:
         raise InputError(f'"{given}" is no {name}. {nearest_choice(str(given), choices)}')
 
 
-def _check_fittable(history: History, structure: str) -> None:
+def _check_fittable(history: History, holds_out: bool) -> None:
     if not history.n_scored:
         raise InputError("No cell has both a known state and a known load in any snapshot.")
     if not history.state_counts[1:].any():
         raise InputError("No cell is ever bad, so there is nothing to fit.")
     if not history.state_counts[0]:
         raise InputError("No cell is ever good (False, 0 or -1), so there is nothing to fit.")
-    usable = np.count_nonzero(history.scored_sums(lambda _: 1))
-    if structure == "auto" and usable < MIN_SNAPSHOTS:
+    if holds_out and (usable := np.count_nonzero(history.scored_sums(lambda _: 1))) < MIN_SNAPSHOTS:
         raise InputError(
             f"Too few data: {usable} snapshots, where choosing and checking a model takes at least "
             f"{MIN_SNAPSHOTS}. A week of hours or more is better."
         )
 
 
-def _possible_terms(history: History) -> Term:
+def possible_terms(history: History) -> Term:
     network, possible = history.network, ~Term(0)
     if not history.scale.varies:
         possible &= ~LOAD_TERMS
