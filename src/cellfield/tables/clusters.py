@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from cellfield.arrays import Bools, Floats
 from cellfield.errors import InputError, nearest_choice
-from cellfield.tables.headers import find, fold
+from cellfield.tables.headers import find
 from cellfield.tables.source import DEFAULT_STATES, Source
 
 SAMPLE_SIZE = 50_000
@@ -18,14 +18,15 @@ MIN_ROWS_PER_STATE = 10
 # A rank correlation weaker than this says nothing about a KPI's direction.
 MIN_CORRELATION = 0.2
 # Whether high values are bad, by the words of a KPI's name. The first match decides.
-_DIRECTIONS = (
-    (r"drop|fail|\bblock(ed|ing)?\b(?! util| us)|congest|reject|error|\bloss|lost|abnormal|delay|latency|jitter|unavail|outage"
-     r"|interfer|noise|retrans|\b(bler|rtwp|rssi|rtt|dcr|cdr|dr)\b|掉线|掉话|失败|拥塞|干扰|时延", True),
-    (r"succ|through?put|speed|accessib|retainab|efficien|[kmg]bps|[kmg]bit s|bits\b.*\btime"
-     r"|\b(thp|thr|thpt|tput|cssr|hosr|sr|cqi|sinr|snr|rsrp|rsrq|mcs|mos)\b|成功|接通|速率", False),
-    (r"util|usage|\bused\b|occup|\b(prb|load|users?|ues?|cpu)\b|利用率|用户数", True),
-    (r"availab|可用", False),
-)  # fmt: skip
+_DIRECTIONS = {
+    r"drop|fail|(?<!resource )block|congest|reject|error|loss|lost|abnormal|delay|latency|jitter": True,
+    r"unavail|outage|interfer|noise|retrans|\b(bler|rtwp|rssi|rtt|dcr|cdr|dr)\b": True,
+    r"掉线|掉话|失败|拥塞|干扰|时延": True,
+    r"succ|through?put|speed|accessib|retainab|efficien|[kmg]bps|[kmg]bit s|bits\b.*\btime": False,
+    r"\b(thp|thr|thpt|tput|cssr|hosr|sr|cqi|sinr|snr|rsrp|rsrq|mcs|mos)\b|成功|接通|速率": False,
+    r"util|usage|\bused\b|occup|\b(prb|load|users?|ues?|cpu)\b|利用率|用户数": True,
+    r"availab|可用": False,
+}
 _NAMES = {2: ("good", "bad"), 3: ("good", "degraded", "bad"), 4: ("good", "fair", "degraded", "bad")}
 
 
@@ -107,7 +108,8 @@ def fit_classifier(
     idle = _idle(values, worse, load)
     if idle.any():
         notes.append(
-            f"In {idle.mean():.2%} of the rows a quality KPI is zero for lack of traffic. Their state is unknown."
+            f"In {idle.mean():.2%} of the rows a quality KPI is zero for lack of traffic. "
+            "Their state is unknown."
         )
         values = values[~idle]
         _check_enough(values, names, n_states)
@@ -124,7 +126,7 @@ def fit_classifier(
     return Classifier(
         scales=scales,
         centres=centres.round(9).tolist(),
-        descriptions=tuple(_describe(values, clusters.labels_ == cluster, names) for cluster in order),
+        descriptions=_describe([values[clusters.labels_ == cluster] for cluster in order], centres, scales),
     )
 
 
@@ -158,7 +160,9 @@ def _directions(
         words = [
             re.sub(r"[\W_]+", " ", re.sub(r"([a-z]{2})([A-Z])", r"\1 \2", t)).lower() for t in (name, text)
         ]
-        hits = (worse for spelt in words for pattern, worse in _DIRECTIONS if re.search(pattern, spelt))
+        hits = (
+            worse for spelt in words for pattern, worse in _DIRECTIONS.items() if re.search(pattern, spelt)
+        )
         if (worse := next(hits, None)) is not None:
             found[number] = (worse, "by its name")
     told = {"--higher-is-worse": source.higher_is_worse, "--higher-is-better": source.higher_is_better}
@@ -212,15 +216,26 @@ def _scaled(values: Floats, scales: Sequence[Scale]) -> Floats:
     return np.column_stack([scale.apply(column) for scale, column in zip(scales, values.T, strict=True)])
 
 
-def _describe(values: Floats, members: Bools, names: Sequence[str]) -> str:
-    def short(value: float) -> str:
-        return np.format_float_positional(
-            value, precision=4 if 0.9 < value < 1 or 90 < value < 100 else 3, fractional=False, trim="-"
-        )
+def _describe(members: list[Floats], centres: Floats, scales: Sequence[Scale]) -> tuple[str, ...]:
+    """Each state's KPIs in a word, then as the median and the range of the middle 80%."""
+    levels = centres * [1 if scale.higher_is_worse else -1 for scale in scales]
+    lowest, span = levels.min(axis=0), np.ptp(levels, axis=0)
+    descriptions = []
+    for values, level in zip(members, levels, strict=True):
+        parts = []
+        for n, scale in enumerate(scales):
+            word = (
+                ("low", "medium", "high")[min(2, int(3 * (level[n] - lowest[n]) / span[n]))]
+                if span[n] > 0.5
+                else "usual"
+            )
+            middle, low, high = map(_short, np.quantile(values[:, n], [0.5, 0.1, 0.9]))
+            parts.append(f"{word} {scale.name} (about {middle}; {low} to {high})")
+        descriptions.append(f"{', '.join(parts)}: {len(values) / sum(map(len, members)):.0%} of the time")
+    return tuple(descriptions)
 
-    quantiles = np.quantile(values[members], [0.5, 0.1, 0.9], axis=0).T
-    parts = [
-        f"{name} about {short(mid)} ({short(low)} to {short(high)})"
-        for name, (mid, low, high) in zip(names, quantiles, strict=True)
-    ]
-    return f"{'; '.join(parts)}; {members.mean():.0%} of the time"
+
+def _short(value: float) -> str:
+    # Success rates differ only in their last digits.
+    digits = 4 if 0.9 < value < 1 or 90 < value < 100 else 3
+    return np.format_float_positional(value, precision=digits, fractional=False, trim="-")

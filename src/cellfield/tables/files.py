@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import logging
 import os
 import re
 import shutil
@@ -38,11 +39,16 @@ _DAMAGE = (
     OSError,
     EOFError,
     csv.Error,
+    clevercsv.Error,
     zlib.error,
     zipfile.BadZipFile,
     fastexcel.FastExcelError,
     pl.exceptions.PolarsError,
 )
+
+
+# fastexcel logs a warning for every empty column, which Python would print.
+logging.getLogger("fastexcel").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)
@@ -261,7 +267,7 @@ def _from_frame(frame: Any) -> pl.LazyFrame:
     columns = []
     for name, (_, column) in zip(distinct(map(str, frame.columns)), frame.items(), strict=True):
         values = column.to_numpy()
-        if values.dtype == object or column.dtype.kind in "iu" and column.hasnans:
+        if values.dtype == object or (column.dtype.kind in "iu" and column.hasnans):
             values = column.astype("string").to_numpy(dtype=object, na_value=None).tolist()
         elif values.dtype.kind in "Mm":
             values = values.astype(f"{values.dtype.kind}8[us]")

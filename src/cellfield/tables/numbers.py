@@ -36,6 +36,7 @@ class NumberReader:
     decimal: str | None
     notes: list[str]
     _n_numbers: int = 0
+    _has_thousands: bool = False
     _slips: list[pl.Series] = field(default_factory=list)
     _units: set[str] = field(default_factory=set)
 
@@ -96,6 +97,9 @@ class NumberReader:
         ambiguous = digits.filter(digits.str.contains(_AMBIGUOUS))
         if self.decimal is None and len(ambiguous):
             self.decimal = self._mark_in_whole_column(ambiguous[0])
+        if len(ambiguous) and str(self.decimal) not in ambiguous[0] and not self._has_thousands:
+            self._has_thousands = True
+            self.notes.append(f'In "{self.header}", "{ambiguous[0]}" was read as thousands. See --decimal.')
         readings = [
             pl.when(pl.first().str.contains(_SPELLINGS[mark])).then(
                 pl.first().str.replace_all(rf"[^-+\de{mark}]", "").str.replace(",", ".", literal=True)
@@ -116,8 +120,13 @@ class NumberReader:
     def _mark_in_sample(self) -> str | None:
         sample = self.table.sample
         marks = _marks_shown(sample[self.header].cast(pl.String))
-        if not marks and self.table.separator:
-            marks = _marks_shown(pl.concat([column.head(100) for column in sample]))
+        if not marks:
+            marks = _marks_shown(
+                pl.concat(
+                    [column.head(100) for column in sample if column.dtype == pl.String]
+                    or [pl.Series(dtype=pl.String)]
+                )
+            )
             # Beside semicolons, a lone point may belong to an id such as 1234.1.
             if marks == {"."} and self.table.separator == ";":
                 return None
@@ -133,18 +142,13 @@ class NumberReader:
                 break
         if len(marks) == 1:
             return marks.pop()
-        separator = self.table.separator
-        if (
-            not marks
-            and "." in example
-            and separator != ";"
-            and (separator in (",", None) or not has_whole_numbers)
-        ):
-            return "."
-        if not marks and separator == "," and has_whole_numbers:
-            self.notes.append(
-                f'In "{self.header}", commas were read as thousands. If not, give --decimal ",".'
-            )
+        # Whole numbers beside 1.234 suggest thousands, unless commas between fields rule out that locale.
+        commas = self.table.separator == ","
+        if "." in example:
+            is_point = commas or (self.table.separator != ";" and not has_whole_numbers)
+        else:
+            is_point = commas and has_whole_numbers
+        if is_point and not marks:
             return "."
         raise InputError(
             f'{self._place} has "{example}", which could be thousands or a decimal fraction. '

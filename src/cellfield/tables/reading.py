@@ -67,9 +67,9 @@ def read_observations(inputs: Any, source: Source, *, classifier: Classifier | N
     if loads is not None and (n_unloaded := int(np.count_nonzero(np.isnan(loads) & (labels != UNKNOWN)))):
         notes.append(f"The load is unknown in {counted(n_unloaded, 'cell-snapshot')} with a known state.")
     return Observations(
-        cells=grid.cells,
-        times=grid.timeline.times,
-        period=grid.timeline.period,
+        cells=grid.axes.cells,
+        times=grid.axes.timeline.times,
+        period=grid.axes.timeline.period,
         labels=labels,
         state_names=names,
         state_descriptions=descriptions,
@@ -78,7 +78,7 @@ def read_observations(inputs: Any, source: Source, *, classifier: Classifier | N
         columns=tuple(first.table.headers),
         notes=tuple(dict.fromkeys(notes)),
         classifier=classifier,
-        source=source.model_copy(update={"day_first": grid.day_first}),
+        source=source.model_copy(update={"day_first": grid.axes.day_first}),
         sample=first.table.sample,
     )
 

@@ -29,7 +29,12 @@ def as_text(header: str, table: Table) -> pl.Expr:
 
 def trimmed(text: pl.Expr) -> pl.Expr:
     """Text without the spaces and quotes around it, and null if nothing is left."""
-    return text.str.strip_chars().str.replace(r'^=?"(.*)"$', "$1").replace("", None)
+    return text.str.strip_chars().str.normalize("NFC").str.replace(r'^=?"(.*)"$', "$1").replace("", None)
+
+
+def is_placeholder(site: str) -> bool:
+    """Whether a site's name only stands for a missing one, and so must not join cells."""
+    return bool(re.fullmatch(r"(?i)\W*|nil|null|none|nan|#?n/a|unknown", site))
 
 
 def cell_ids(headers: list[str], table: Table) -> pl.Expr:
@@ -54,7 +59,8 @@ class Codes:
             times = column.unique()
             texts = times.cast(pl.Time) if times.dtype == pl.Duration else times
             return column.replace_strict(times, self(texts.cast(pl.String)))
-        return column.cast(self.dtype).to_physical().fill_null(0)
+        codes = (column if column.dtype == self.dtype else column.cast(self.dtype)).to_physical()
+        return codes.fill_null(0) if codes.has_nulls() else codes
 
     def texts(self) -> list[str]:
         """The trimmed text of each code."""

@@ -18,9 +18,12 @@ from cellfield.tables.headers import find, quoted, require
 from cellfield.tables.numbers import TRUTHS
 
 MAX_RULE_LENGTH = 20_000
+# An id longer than this is compared as text, since a float would round it.
+FLOAT_DIGITS = 15
 Kind: TypeAlias = Literal["number", "text", "time", "condition"]
-_QUOTING = 'Put double quotes around a header with spaces or symbols, as in "DL rate (Mbps)" < 10.'
-_ARITHMETIC: dict[type, Callable[..., Any]] = {
+_KEYWORDS = "AND OR NOT IN IS NULL TRUE FALSE BETWEEN LIKE ILIKE CASE WHEN THEN ELSE END AS"
+_QUOTING = 'Put double quotes around a header with spaces or symbols, as in "DL rate (Mbps)" < 10'
+_ARITHMETIC: dict[type, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
     exp.Add: operator.add,
     exp.Sub: operator.sub,
     exp.Mul: operator.mul,
@@ -37,7 +40,7 @@ _FUNCTIONS: dict[type, Callable[[pl.Expr], pl.Expr]] = {
     exp.Floor: pl.Expr.floor,
     exp.Ceil: pl.Expr.ceil,
 }
-_COMPARISONS: dict[type, Callable[..., Any]] = {
+_COMPARISONS: dict[type, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
     exp.EQ: operator.eq,
     exp.NEQ: operator.ne,
     exp.LT: operator.lt,
@@ -58,9 +61,7 @@ class _Rules(Dialect):
         KEYWORDS: ClassVar = {
             word: token
             for word, token in tokens.Tokenizer.KEYWORDS.items()
-            if not word[0].isalpha()
-            or word
-            in "AND OR NOT IN IS NULL TRUE FALSE BETWEEN LIKE ILIKE CASE WHEN THEN ELSE END AS".split()
+            if not word[0].isalpha() or word in _KEYWORDS.split()
         }
 
 
@@ -103,7 +104,7 @@ def compile_rule(text: str, kind: Kind, table: Table, option: str) -> Rule:
     except SqlglotError:
         if kind == "number" and not re.search(r"[+*/]| - ", text):
             require(text, table.headers, option, table.name)
-        raise InputError(f"{option}: cannot understand `{text}`. {_QUOTING}") from None
+        raise InputError(f"{option}: cannot understand `{text}`. {_QUOTING}.") from None
     except RecursionError:
         raise InputError(f"{option} is nested too deeply.") from None
     except InputError:
@@ -112,7 +113,7 @@ def compile_rule(text: str, kind: Kind, table: Table, option: str) -> Rule:
             require(text, table.headers, option, table.name)
         raise
     if not translator.needs:
-        raise InputError(f"{option}: `{text}` uses no column. {_QUOTING}")
+        raise InputError(f"{option}: `{text}` uses no column. {_QUOTING}.")
     return Rule(expression, tuple(translator.needs), header or statements[0].alias or text)
 
 
@@ -174,7 +175,7 @@ class _Translator:
         if type(node) in _COMPARISONS:
             if isinstance(node.this, exp.Predicate):
                 raise self._refusal(node, "chains comparisons. Join them with AND")
-            return pl.Expr.alias(_COMPARISONS[type(node)](*self._alike(node.this, node.expression)), "holds")
+            return _COMPARISONS[type(node)](*self._alike(node.this, node.expression))
         if isinstance(node, exp.Between):
             value, low, high = self._alike(node.this, node.args["low"], node.args["high"])
             return _if_all_known([low, high], value.is_between(low, high))
@@ -201,7 +202,7 @@ class _Translator:
         if isinstance(node, exp.Literal) and not node.is_string:
             return pl.lit(float(node.name))
         if isinstance(node, exp.Literal):
-            raise self._refusal(node, f"is text, where a number is needed. {_QUOTING[:-1]}")
+            raise self._refusal(node, f"is text, where a number is needed. {_QUOTING}")
         if isinstance(node, exp.Predicate | exp.Connector | exp.Not):
             return self._condition(node).cast(pl.Float64)
         if isinstance(node, exp.Case) and not node.this:
@@ -223,7 +224,7 @@ class _Translator:
         if not isinstance(
             node, (*_ARITHMETIC, *_FUNCTIONS, exp.Log, exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least)
         ):
-            raise self._refusal(node, f"is not something that a rule can compute. {_QUOTING[:-1]}")
+            raise self._refusal(node, f"is not something that a rule can compute. {_QUOTING}")
         return self._calculation(node, [self.as_kind(argument, "number") for argument in arguments])
 
     def _calculation(self, node: Any, values: list[pl.Expr]) -> pl.Expr:
@@ -251,24 +252,21 @@ class _Translator:
     def _alike(self, *nodes: Any) -> list[pl.Expr]:
         """Things to compare, all read as the kind that the literals among them show."""
         nodes = tuple(node.unnest() for node in nodes)
+        is_equality = isinstance(nodes[0].parent, exp.EQ | exp.NEQ | exp.In)
+        texts = [node for node in nodes if node.is_string]
         kind: Kind = "number"
         if any(_moment(node) or isinstance(node, exp.Date) for node in nodes):
             kind = "time"
-        elif any(node.is_string for node in nodes):
-            # `prb > '9'` must not put 10 before 9, and `'DL rate' < 10` has the wrong quotes.
-            ordered = not isinstance(nodes[0].parent, exp.EQ | exp.NEQ | exp.In)
-            if ordered or nodes[0].is_string and nodes[-1].is_number:
-                text = next(node for node in nodes if node.is_string)
+        elif texts:
+            # `prb > '9'` must not put 10 before 9, and `'DL rate' = 0` has the wrong quotes.
+            if not is_equality or (nodes[0].is_string and nodes[-1].is_number):
                 raise self._refusal(
-                    text, f"is text, not a number or a time like '2026-04-03'. {_QUOTING[:-1]}"
+                    texts[0], f"is text, not a number or a time like '2026-04-03'. {_QUOTING}"
                 )
             kind = "text"
-        elif any(node.is_int and len(node.name) > 15 for node in nodes) and isinstance(
-            nodes[0].parent, exp.EQ | exp.NEQ | exp.In
-        ):
-            kind = "text"  # An id too long for a float.
-        elif all(self._holds_words(node) for node in nodes):
-            kind = "text"
+        elif is_equality:
+            has_long_id = any(node.is_int and len(node.name) > FLOAT_DIGITS for node in nodes)
+            kind = "text" if has_long_id or all(map(self._holds_words, nodes)) else "number"
         return [self.as_kind(node, kind) for node in nodes]
 
     def _holds_words(self, node: Any) -> bool:

@@ -51,6 +51,7 @@ def make_timeline(
 ) -> Timeline:
     """Snapshots for stamps that are all ints or all datetimes. The fullest cell has `rows_per_cell` rows."""
     is_counter = isinstance(stamps[0], int)
+    ticks: Ints
     if is_counter:
         ticks = np.repeat(np.array(stamps, dtype=np.int64)[:, None], 2, axis=1)
     else:

@@ -1,0 +1,102 @@
+"""Which snapshot and which cell each row belongs to."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import tzinfo
+from typing import NamedTuple
+
+import numpy as np
+
+from cellfield.arrays import Bools, Ints
+from cellfield.errors import InputError
+from cellfield.tables.headers import examples
+from cellfield.tables.source import Source
+from cellfield.tables.stamps import JOINER, parse_stamps
+from cellfield.tables.timeline import make_timeline
+
+MAX_CELL_SNAPSHOTS = 2_000_000_000
+# Past this size, a grid that is less than 1% full means that a wrong column was named.
+SPARSE_GRID_ALLOWED = 10_000_000
+_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summary|average|合计|总计|汇总):?")
+
+
+class Ids(NamedTuple):
+    """The time and cell codes of some rows, and whether those rows hold values or only blanks."""
+
+    time: Ints
+    cell: Ints
+    filled: bool
+
+
+class Axes:
+    """The snapshots and cells that a set of rows spans. Titles, totals and footers belong to none.
+
+    Attributes:
+        column_of: each cell code's place in `cells`, or -1.
+        rows_of: (time codes, 2) as `Timeline.rows`, or -1.
+    """
+
+    def __init__(
+        self,
+        ids: Sequence[Ids],
+        stamps: list[str],
+        names: list[str],
+        source: Source,
+        zone: tzinfo | None,
+        notes: list[str],
+    ) -> None:
+        is_cell = np.array([bool(name) and not _TOTAL.fullmatch(name) for name in names])
+        seen = np.zeros((2, len(stamps)), dtype=bool)
+        for time, cell, filled in ids:
+            seen[int(filled)] |= _counts(time[is_cell.take(cell)], len(stamps)) > 0
+        used = sorted(np.flatnonzero(seen.any(axis=0)), key=stamps.__getitem__)
+        parsed = parse_stamps([stamps[code] for code in used], source.day_first, notes)
+        self.day_first = parsed.day_first
+        times = {code: time for code, time in zip(used, parsed.values, strict=True) if time is not None}
+        _check_times(
+            (stamps[code] for code in used if code not in times and seen[1, code]), bool(times), source
+        )
+
+        is_time: Bools = np.isin(np.arange(len(stamps)), list(times))
+        n_rows = is_cell * sum(_counts(cell[is_time.take(time)], len(names)) for time, cell, _ in ids)
+        present = {names[code] for code in np.flatnonzero(n_rows)}
+        # One file may write 12 where another writes 12.0.
+        merged = {name: name[:-2] for name in present if name.endswith(".0") and name[:-2] in present}
+        self.cells = tuple(sorted(present - set(merged), key=_natural_order))
+        column = {name: number for number, name in enumerate(self.cells)}
+        self.column_of = np.array([column.get(merged.get(name, name), -1) for name in names])
+
+        self.timeline = make_timeline(list(times.values()), zone, int(n_rows.max()), notes)
+        self.rows_of = np.full((len(stamps), 2), -1)
+        self.rows_of[list(times)] = self.timeline.rows
+        self.shape = (len(self.timeline.times), len(self.cells))
+        self.size = self.shape[0] * self.shape[1]
+        if self.size > min(MAX_CELL_SNAPSHOTS, max(SPARSE_GRID_ALLOWED, 100 * int(n_rows.sum()))):
+            raise InputError(
+                f"{n_rows.sum():,} rows spread over {self.shape[0]:,} times and {self.shape[1]:,} cells. "
+                f"That is less than 1% full, or more than {MAX_CELL_SNAPSHOTS:,} in all. "
+                "Check --time and --cell."
+            )
+
+
+def _check_times(unread: Iterable[str], any_read: bool, source: Source) -> None:
+    """Refuse stamps that were meant as times. Words alone are labels, as in a row of totals."""
+    texts = [text.replace(JOINER, " ") for text in unread if text]
+    damaged = [text for text in texts if re.search(r"\d", text) and not _TOTAL.match(text)]
+    if damaged or (texts and not any_read):
+        raise InputError(
+            f'--time: "{source.time}" holds {examples(damaged or texts)}, which is neither a date with its '
+            "year nor a whole number. A separate date and hour go as --time Date,Hour."
+        )
+    if not any_read:
+        raise InputError(f'No row has both a time in "{source.time}" and a cell in "{source.cell}".')
+
+
+def _counts(codes: Ints, n_codes: int) -> Ints:
+    return np.bincount(codes, minlength=n_codes)
+
+
+def _natural_order(name: str) -> tuple[list[str], str]:
+    parts = re.split(r"(\d+)", name)
+    parts[1::2] = [digits.zfill(24) for digits in parts[1::2]]
+    return parts, name
