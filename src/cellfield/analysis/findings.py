@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from cellfield.analysis.clock import Clock
@@ -14,6 +15,8 @@ from cellfield.whatif import Reference, Refusal, StressCurve
 _STRENGTHS = ((1.5, "Weakly"), (3.0, "Moderately"), (math.inf, "Strongly"))
 # An episode stands out if fewer than this share of healthy histories would hold one as extreme.
 _STANDS_OUT = 0.05
+# A band of shares wider than this holds almost anything.
+_WIDE_BAND = 0.4
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,8 @@ def alarm_finding(scores: pl.DataFrame, episodes: pl.DataFrame, rate: float, clo
     question = "When was the network unusual?"
     judged, alarms = scores["p_value"].count(), int(scores["alarm"].sum())
     tally = (
-        f"{alarms:,} of {judged:,} {clock.unit}s had more bad cells than expected. "
-        f"Chance alone may flag up to about {rate * judged:,.0f}."
+        f"{alarms:,} of {judged:,} {clock.unit}s raised an alarm for too many bad cells. "
+        f"Chance alone may raise up to about {rate * judged:,.0f}."
     )
     marked = episodes.filter(pl.col("p_value") < _STANDS_OUT / max(judged, 1))
     if marked.is_empty():
@@ -73,7 +76,8 @@ def alarm_finding(scores: pl.DataFrame, episodes: pl.DataFrame, rate: float, clo
             return Finding(question, "Often, though no one episode stands out", tally, "attention")
         return Finding(question, "No episode stands out", tally)
     worst = marked.row(0, named=True)
-    span = worst["start"] if worst["snapshots"] == 1 else f"{worst['start']} to {worst['end']}"
+    start, end = worst["start"], worst["end"]
+    span = start if start == end else f"{start} to {end.removeprefix(start.split()[0] + ' ')}"
     others = f", and {len(marked) - 1} more" if len(marked) > 1 else ""
     peak = (
         f"At its worst {worst['observed_share']:.0%} of cells were bad, "
@@ -121,4 +125,8 @@ def trust_finding(fit: Fit) -> Finding:
     if check.fits_badly:
         warning = "Treat the alarms and any headroom as rough."
         return Finding(question, "With care: the model fits badly", f"{detail} {warning}", "attention")
+    width = float(np.nanmean(check.high - check.low))
+    if width > _WIDE_BAND:
+        warning = f"But the band spans {100 * width:.0f} points on average, so only extremes raise an alarm."
+        return Finding(question, "It passed its test, but only with a wide band", f"{detail} {warning}")
     return Finding(question, "The model passed its test on unseen time", detail)

@@ -101,4 +101,4 @@ def _rule_to_try(observations: Observations) -> str:
             "Try a rule on how full a cell is, such as prb_used / prb_available > 0.8, with a measure of "
             "demand, such as connected users, as the load."
         )
-    return f"Try this rule on how full a cell is, as --bad: {rule}"
+    return f"With a measure of demand as the load, try this rule as --bad: {rule}"

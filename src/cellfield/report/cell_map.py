@@ -75,7 +75,7 @@ def _markers(
     traces = [_xy(km[placed]) | cells]
     if len(marked):
         ring = {"symbol": "circle-open", "size": size + 5, "color": charts.BLUE, "line": {"width": 1.5}}
-        style = {"name": "Named in an alarm", "mode": "markers", "marker": ring, "hoverinfo": "skip"}
+        style = {"name": "Often named in alarms", "mode": "markers", "marker": ring, "hoverinfo": "skip"}
         traces.append(_xy(km[list(marked)]) | style)
     return traces
 

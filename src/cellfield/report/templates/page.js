@@ -10,6 +10,11 @@ const config = {
 for (const [name, figure] of Object.entries(JSON.parse(document.getElementById("figures").textContent))) {
   const plot = document.getElementById(name);
   if (figure.height_px) plot.style.height = `min(${figure.height_px}px, 115vw)`;
+  if (plot.clientWidth < 500) {
+    // On a phone, a drag must scroll the page, and markers must not hide each other.
+    figure.layout.dragmode = false;
+    for (const { marker } of figure.data) if (typeof marker?.size === "number") marker.size *= 0.6;
+  }
   Plotly.newPlot(plot, figure.data, figure.layout, config);
 }
 
