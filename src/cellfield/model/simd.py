@@ -91,6 +91,8 @@ def convert(_: Any, value: Any, dtype: Any) -> Any:
             return _spread(context, builder, values[0], value, result)
         if value == _MASK:
             cast = builder.zext
+        elif isinstance(value.dtype, types.Float) and isinstance(result.dtype, types.Float):
+            cast = builder.fpext
         else:
             cast = builder.fptosi if isinstance(value.dtype, types.Float) else builder.sitofp
         return cast(values[0], context.get_value_type(result))
@@ -129,6 +131,20 @@ def any_of(_: Any, mask: Any) -> Any:
         return cgutils.is_not_null(builder, builder.bitcast(values[0], ir.IntType(WIDTH)))
 
     return types.boolean(mask), emit
+
+
+@_intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of a vector of floats, added in halves."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value, count = values[0], WIDTH
+        while count := count // 2:
+            halves = [ir.VectorType(ir.IntType(32), count)(list(range(at, at + count))) for at in (0, count)]
+            value = builder.fadd(*(builder.shuffle_vector(value, value, half) for half in halves))
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return vector.dtype(vector), emit
 
 
 def _float32_function(name: str) -> Callable[..., Vector]:
