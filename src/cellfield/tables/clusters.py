@@ -33,7 +33,7 @@ _NAMES = {2: ("good", "bad"), 3: ("good", "degraded", "bad"), 4: ("good", "fair"
 class Scale(BaseModel):
     """Puts one KPI on a scale where it has unit spread, no long tail, and higher is worse.
 
-    Values are clipped to `low` and `high`. If `knee` is set, their distance from `anchor`, the crowded end,
+    Values are clipped to `low` and `high`. If `knee` is set, their distance from `anchor`
     becomes log(1 + distance / knee).
     """
 
@@ -204,7 +204,11 @@ def _fit_scale(values: Floats, name: str, higher_is_worse: bool) -> Scale:
     clipped = np.clip(values, low, high)
     skew = np.mean((clipped - clipped.mean()) ** 3) / clipped.std() ** 3
     scale = Scale(name=name, higher_is_worse=higher_is_worse, low=low, high=high)
-    if abs(skew) > 1:
+    if not higher_is_worse and low >= 0 and 0 < np.median(clipped) < 0.9 * high:
+        # For a rate such as throughput, a fall from 10 to 2 matters more than one from 60 to 40.
+        scale = scale.model_copy(update={"knee": float(np.median(clipped) / 4)})
+    elif abs(skew) > 1:
+        # Measure from the crowded end: zero for a drop rate, 100% for a success rate.
         anchor = float(low if skew > 0 else high)
         distances = np.abs(clipped - anchor)
         scale = scale.model_copy(update={"anchor": anchor, "knee": float(distances[distances > 0].mean())})

@@ -17,13 +17,12 @@ from cellfield.tables.rows import Codes, Rows, is_placeholder
 from cellfield.tables.source import Source
 from cellfield.tables.timeline import could_be_clock_change, time_zone
 
-_INPUTS = pl.col("^input.*$")
-
 
 class Grid:
     """Reads tables once, keeping a few bytes a row, and places their values.
 
     Attributes:
+        times: (T,) the snapshots.
         values: (T, N) arrays by the names that `Rows` gives them; -1 or NaN where unknown.
         sites: each cell's site, if the tables have that column.
     """
@@ -33,7 +32,11 @@ class Grid:
         zone = time_zone(source.timezone)
         self._batches: deque[tuple[int, pl.DataFrame]] = deque()
         self._sites = _Sites()
-        self.axes = Axes(self._read(), codes["time"].texts(), codes["cell"].texts(), source, zone, notes)
+        self._second_rows_used: set[int] = set()
+        ids = self._read()
+        settled = source.model_copy(update={"day_first": tables[0].day_first})
+        self.axes = Axes(ids, codes["time"].texts(), codes["cell"].texts(), settled, zone, notes)
+        del ids  # They share the batches' memory, which placing frees.
         self.sites = self._sites.of_cells(self.axes, codes["site"].texts(), notes)
         self._first, self._second = self.axes.rows_of.T.copy()
         self._newest_first = [self._runs_backwards(table) for table in range(len(tables))]
@@ -45,6 +48,15 @@ class Grid:
                 f"{counted(n_repeats, 'row')} repeated another's cell, time and values, and counted once. "
                 f"{self._clock_change_advice(repeated)}".strip()
             )
+        self.times = self._without_unused_snapshots()
+
+    def _without_unused_snapshots(self) -> NDArray[Any]:
+        """Drop the second showing of an hour if no row used it, and return the times that are left."""
+        times = self.axes.timeline.times
+        used = np.isin(np.arange(len(times)), [*self._first, *self._second_rows_used])
+        if not used.all():
+            self.values = {name: values[used] for name, values in self.values.items()}
+        return times[used]
 
     def _split_batches(self) -> Iterator[tuple[int, pl.DataFrame, pl.DataFrame]]:
         """Each batch's table, its rows that hold some value, and its other rows.
@@ -54,7 +66,10 @@ class Grid:
         for table, rows in enumerate(self._tables):
             for batch in rows:
                 if all(column.has_nulls() for column in batch if column.name.startswith("input")):
-                    filled = pl.any_horizontal(_INPUTS.is_not_null())
+                    # A rule such as `x is null` makes a state even of blanks.
+                    filled = pl.any_horizontal(
+                        pl.col("^(input.*|load|kpi.*)$").is_not_null(), pl.col("^label$") != UNKNOWN
+                    )
                     yield table, batch.filter(filled), batch.filter(~filled)
                 else:
                     yield table, batch, batch.clear()
@@ -95,6 +110,7 @@ class Grid:
                 key = (table, int(row[at]), int(column[at]))
                 if (key in shown) != self._newest_first[table]:
                     row[at] = self._second[time[at]]
+                    self._second_rows_used.add(row[at])
                 shown.add(key)
         return np.where((row | column) < 0, -1, row * self.axes.shape[1] + column)
 
@@ -146,7 +162,7 @@ class Grid:
         shown: set[tuple[int, int, int]] = set()
         for table, batch, _ in self._split_batches():
             slots = self._slots(table, batch, shown)
-            inputs = batch.filter(repeated[slots]).select(_INPUTS)
+            inputs = batch.filter(repeated[slots]).select("^input.*$")
             values = np.column_stack([_comparable(column) for column in inputs])
             index = np.searchsorted(places, slots[repeated[slots]])
             new = np.flatnonzero(origin[index] < 0)[::-1]

@@ -69,7 +69,7 @@ class Lists:
     def neighbours(self, file: Any) -> Ints:
         """(E, 2) the listed pairs of observed cells."""
         table, frame = self._open(file)
-        ids = _id_columns(table, frame)
+        ids = self._one_to_a_row(_id_columns(table, frame))
         if len(ids) < 2:
             raise InputError(f"--neighbours: {table.name} needs two columns, for a cell and its neighbour.")
         if sum(header in self._exact for header in table.headers) > max(2, len(ids) / 2):
@@ -100,6 +100,16 @@ class Lists:
             columns = [ids[first], ids[targets[0]]]
             raise self._no_overlap("--neighbours", table, "no pair of two observed cells", columns)
         return edges
+
+    def _one_to_a_row(self, ids: dict[str, pl.Series]) -> dict[str, pl.Series]:
+        """Spread a column that lists several neighbours in each field, such as `B;C;D`, over rows."""
+        is_cell = pl.element().is_in(list(self._cells))
+        for name, column in ids.items():
+            parts = column.str.extract_all(r"[^;|,\s\[\]'\"]+")
+            is_list = (parts.list.eval(is_cell).list.sum() > 1) & ~column.is_in(list(self._cells))
+            if is_list.any() and self._likelihood(name) > 0:
+                return pl.DataFrame(ids).with_columns(parts).explode(name).to_dict()
+        return ids
 
     def _proper_pairs(self, listed: Ints) -> Ints:
         known = listed[(listed >= 0).all(axis=1)]

@@ -14,6 +14,7 @@ from cellfield.tables.observations import UNKNOWN, Observations
 from cellfield.tables.rows import Codes, Rows
 from cellfield.tables.rules import names_in
 from cellfield.tables.source import Source, check_states
+from cellfield.tables.timeline import usual_step
 
 
 def read_observations(inputs: Any, source: Source, *, classifier: Classifier | None = None) -> Observations:
@@ -68,8 +69,8 @@ def read_observations(inputs: Any, source: Source, *, classifier: Classifier | N
         notes.append(f"The load is unknown in {counted(n_unloaded, 'cell-snapshot')} with a known state.")
     return Observations(
         cells=grid.axes.cells,
-        times=grid.axes.timeline.times,
-        period=grid.axes.timeline.period,
+        times=grid.times,
+        period=usual_step(grid.times),
         labels=labels,
         state_names=names,
         state_descriptions=descriptions,

@@ -103,6 +103,7 @@ class Rows:
         self.inputs = list(dict.fromkeys(need for rule in rules for need in rule.needs))
         self._where = compile_rule(source.where, "condition", table, "--where") if source.where else None
         self.n_read = 0
+        self.day_first = source.day_first
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         filters = list(self._where.needs if self._where else ())
@@ -139,7 +140,7 @@ class Rows:
         text = (self._ids["time"] if is_time else pl.col(need.header)).cast(pl.String)
         found = [batch.to_series().unique() for batch in self.table.batches([text])]
         texts = pl.concat([pl.Series(dtype=pl.String), *found]).drop_nulls().unique().sort().to_list()
-        stamps = parse_stamps(texts, self._source.day_first, self._notes).values
+        stamps, self.day_first = parse_stamps(texts, self.day_first, self._notes)
         times = [stamp.replace(tzinfo=None) if isinstance(stamp, datetime) else None for stamp in stamps]
         if not any(times):
             raise InputError(f'Column "{need.header}" is used as a time, but it holds {examples(texts)}.')

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import reduce
+from itertools import accumulate
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import polars as pl
@@ -18,6 +19,7 @@ from cellfield.tables.headers import find, quoted, require
 from cellfield.tables.numbers import TRUTHS
 
 MAX_RULE_LENGTH = 20_000
+MAX_BRACKET_DEPTH = 25
 # An id longer than this is compared as text, since a float would round it.
 FLOAT_DIGITS = 15
 Kind: TypeAlias = Literal["number", "text", "time", "condition"]
@@ -94,6 +96,8 @@ def compile_rule(text: str, kind: Kind, table: Table, option: str) -> Rule:
     """
     if len(text) > MAX_RULE_LENGTH:
         raise InputError(f"{option} is longer than {MAX_RULE_LENGTH:,} characters.")
+    if max(accumulate({"(": 1, ")": -1}.get(letter, 0) for letter in text), default=0) > MAX_BRACKET_DEPTH:
+        raise InputError(f"{option} has brackets nested more than {MAX_BRACKET_DEPTH} deep.")
     header = find(text, table.headers)
     translator = _Translator(table, option)
     try:
@@ -101,12 +105,10 @@ def compile_rule(text: str, kind: Kind, table: Table, option: str) -> Rule:
         if len(statements) != 1 or statements[0] is None:
             raise InputError(f"{option} must be one expression.")
         expression = translator.as_kind(statements[0].unalias(), kind)
-    except SqlglotError:
+    except (SqlglotError, RecursionError):
         if kind == "number" and not re.search(r"[+*/]| - ", text):
             require(text, table.headers, option, table.name)
         raise InputError(f"{option}: cannot understand `{text}`. {_QUOTING}.") from None
-    except RecursionError:
-        raise InputError(f"{option} is nested too deeply.") from None
     except InputError:
         # `DL rate (Mbps)` with a slip in it is a misspelt header, however SQL reads it.
         if kind == "number" and not re.search(r"[+*/<>=]| - |^\w+\(", text):
@@ -153,7 +155,13 @@ class _Translator:
 
     def _column(self, node: Any, kind: Kind) -> pl.Expr:
         name = ".".join(part.name for part in node.parts)
-        header = require(name, self.table.headers, self.option, self.table.name)
+        try:
+            header = require(name, self.table.headers, self.option, self.table.name)
+        except InputError as error:
+            could_be_text = isinstance(node.parent, exp.EQ | exp.NEQ | exp.In) and node.arg_key != "this"
+            raise InputError(
+                f"{error} Text goes in single quotes: '{name}'." if could_be_text else str(error)
+            ) from None
         need = Need(header, "number" if kind == "condition" else kind)
         self.needs[need] = None
         if kind != "condition":

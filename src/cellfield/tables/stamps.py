@@ -76,7 +76,9 @@ def has_date(text: str) -> bool:
 
 def _spell(text: str) -> _Spelt | None:
     text, *clock_parts = (part.strip() for part in text.split(JOINER))
-    text = _WEEKDAY.sub("", text).strip()
+    text = _WEEKDAY.sub("", text).strip().replace(" at ", " ")
+    text = re.sub(r"^(\d\d?)([a-z]{3})(\d)", r"\1-\2-\3", text)  # 13apr2026
+    text = re.sub(r"^([a-z]{3} +\d\d?) (\d\d:[\d:]+) (\d{4})$", r"\1 \3 \2", text)  # apr 13 14:00:00 2026
     stamp = _from_date(text) or _from_number(text)
     if stamp is None or not clock_parts:
         return stamp

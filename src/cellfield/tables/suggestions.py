@@ -32,8 +32,9 @@ def suggest_congestion_rule(observations: Observations | Sequence[str]) -> str |
         )
         if not isinstance(observations, Observations):
             return f"{measure} > {USUAL_LIMIT * (100 if '%' in measure and len(columns) == 1 else 1):g}"
-        if (limit := _limit(observations, columns)) is not None:
-            return f"{measure} > {limit:g}"
+        limit = _limit(observations, columns)
+        if limit is not None and (rule := f"{measure} > {limit:g}") != observations.source.bad:
+            return rule
     return None
 
 

@@ -29,14 +29,14 @@ class Timeline:
     times: NDArray[Any]
     rows: Ints
 
-    @property
-    def period(self) -> np.timedelta64 | int | None:
-        """The commonest step between snapshots."""
-        if len(self.times) < 2:
-            return None
-        steps, counts = np.unique(np.diff(self.times), return_counts=True)
-        step = steps[counts.argmax()]
-        return step if isinstance(step, np.timedelta64) else int(step)
+
+def usual_step(times: NDArray[Any]) -> np.timedelta64 | int | None:
+    """The commonest step between ascending times; None if there is only one."""
+    if len(times) < 2:
+        return None
+    steps, counts = np.unique(np.diff(times), return_counts=True)
+    step = steps[counts.argmax()]
+    return step if isinstance(step, np.timedelta64) else int(step)
 
 
 def time_zone(name: str | None) -> ZoneInfo | None:
