@@ -38,13 +38,14 @@ class Design:
             columns = np.arange(len(self._owners)) - adjacency.starts[self._owners]
             self.slot_counts: Ints = fixed + network.degrees
         else:
-            columns = self.edge_classes[adjacency.edges] - (n_couplings == 0)
+            columns = self.edge_classes[adjacency.edges]
             self.slot_counts = np.full(network.n_nodes, self.n_shared)
         starts = _offsets(self.slot_counts)
         shared = np.arange(starts[-1]) - np.repeat(starts[:-1], self.slot_counts)
-        self._entry_slots = starts[self._owners] + fixed + columns
+        self.entry_slots: Ints = starts[self._owners] + fixed + columns  # where each neighbour counts
         if Term.EDGE_COUPLING in terms:
-            shared[self._entry_slots] = fixed + self.edge_classes[adjacency.edges]
+            shared[self.entry_slots] = fixed + self.edge_classes[adjacency.edges]
+        by_slot = np.argsort(self.entry_slots, kind="stable")
         self.slots = Slots(
             steps,
             n_loads,
@@ -52,8 +53,8 @@ class Design:
             _offsets(self.slot_counts**2),
             shared,
             adjacency.starts.astype(np.int64),
-            adjacency.nodes.astype(np.int64),
-            columns.astype(np.int64),
+            np.searchsorted(self.entry_slots[by_slot], np.arange(starts[-1] + 1)),
+            adjacency.nodes[by_slot].astype(np.uint32),
         )
 
         parts = [self._columns(np.arange(starts[-1]), shared, 1.0, self.n_shared)]
@@ -95,7 +96,7 @@ class Design:
         network = self.history.network
         edges = network.adjacency.edges
         usual = np.diff(self.history.node_state_shares, axis=1)[network.adjacency.nodes]
-        bonds = self._columns(self._entry_slots, edges, 1.0, network.n_edges)
+        bonds = self._columns(self.entry_slots, edges, 1.0, network.n_edges)
         offsets = self._columns(self._intercept_slots[self._owners], edges[:, None], usual, network.n_edges)
         return bonds - offsets
 
@@ -115,7 +116,8 @@ class Design:
         """Room for one node's design, with the intercept rows filled."""
         steps = self.slots.n_steps
         design = np.empty((int(self.slot_counts.max()), steps, block.width))
-        design[:steps] = 2 * np.triu(np.ones((steps, steps)))[:, :, None]
+        for step in range(steps):
+            design[step, :step], design[step, step:] = 0, 2
         return design
 
     def logits(self, block: Block, labels: Ints, coefficients: Floats) -> Floats:

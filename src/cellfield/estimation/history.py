@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from cellfield.arrays import Bools, Floats, Ints
-from cellfield.compute import map_threads
+from cellfield.compute import kernel, map_threads
 from cellfield.model import LoadTransform
 from cellfield.model.gibbs import LANES
 from cellfield.network import Network
@@ -18,7 +18,7 @@ from cellfield.network import Network
 _MAX_WIDTH = 4 * LANES
 _MAX_BLOCK_VALUES = 2**22
 _LOG_OFFSET_SHARE = 0.05  # of the typical load
-_TYPICAL_LOAD_SAMPLE = 50_000
+_TYPICAL_LOAD_SAMPLE = 8192
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Block:
     scored: Bools  # state and load are both known
     loads: Floats  # standardised; an unknown load holds its expected value
     load_known: Bools
+    load_sums: Floats  # (2, N) the count and the sum of the known loads
 
     @property
     def labels(self) -> Ints:
@@ -60,11 +61,6 @@ class LoadScale:
     spread: float
     varies: bool
 
-    def standardise(self, loads: Floats) -> Floats:
-        shifted = np.subtract(self.transform(loads), self.centre, dtype=np.float64)
-        shifted *= 1 / self.spread
-        return shifted.astype(np.float32)
-
     def restore(self, standardised: Floats) -> Floats:
         return np.asarray(self.transform.inverse(standardised.astype(float) * self.spread + self.centre))
 
@@ -82,32 +78,33 @@ class History:
     def build(cls, network: Network, labels: Ints, n_states: int, loads: Floats | None) -> "History":
         """From (T, N) labels with -1 unknown, and (T, N) loads with NaN unknown."""
         values = np.broadcast_to(np.float32(0), labels.shape) if loads is None else loads
+        scale = _load_scale(values, LoadTransform())
 
-        def state_block(rows: slice) -> Block:
-            stored = _node_major(labels[rows], -1)
+        def build_block(rows: slice) -> Block:
+            length = rows.stop - rows.start
+            stored = np.full((network.n_nodes, -(-length // LANES) * LANES), -1, dtype=np.int8)
+            stored[:, :length] = labels[rows].T
             known = stored >= 0
-            np.maximum(stored, 0, out=stored)
-            copies = (stored,) if known[:, : rows.stop - rows.start].all() else (stored, stored.copy())
-            return Block(rows, copies, known, known, np.empty(0), known)
+            stored *= known
+            complete = np.count_nonzero(known) == length * network.n_nodes
+            return _with_loads(rows, (stored,) if complete else (stored, stored.copy()), known, values, scale)
 
-        blocks = tuple(map_threads(state_block, _block_rows(*labels.shape)))
-        return cls(network, n_states, blocks, LoadScale(LoadTransform(), 0, 1, False)).with_loads(values)
+        blocks = tuple(map_threads(build_block, _block_rows(*labels.shape)))
+        return cls(network, n_states, blocks, scale)._filled()
 
-    def with_loads(self, loads: Floats, transform: LoadTransform | None = None) -> "History":
+    def with_loads(self, loads: Floats, transform: LoadTransform) -> "History":
         """The same states, draws of unknown ones included, beside loads on another scale."""
-        scale = _load_scale(loads, transform or LoadTransform())
+        scale = _load_scale(loads, transform)
+        blocks = map_threads(
+            lambda old: _with_loads(old.rows, old.copies, old.state_known, loads, scale), self.blocks
+        )
+        return replace(self, blocks=tuple(blocks), scale=scale)._filled()
 
-        def load_block(block: Block) -> Block:
-            stored = _node_major(scale.standardise(loads[block.rows]), np.nan)
-            known = stored == stored
-            stored[~known] = 0
-            return replace(block, loads=stored, load_known=known, scored=known & block.state_known)
-
-        history = replace(self, blocks=tuple(map_threads(load_block, self.blocks)), scale=scale)
-        for block in history.blocks:
-            if not block.load_known[:, : block.length].all():
-                np.copyto(block.loads, history.expected_loads(block), where=~block.load_known)
-        return history
+    def _filled(self) -> "History":
+        for block in self.blocks:
+            if block.load_sums[0].min() < block.length:
+                np.copyto(block.loads, self.expected_loads(block), where=~block.load_known)
+        return self
 
     @property
     def n_snapshots(self) -> int:
@@ -139,7 +136,8 @@ class History:
     @cached_property
     def node_mean_loads(self) -> Floats:
         """(N,) each node's mean standardised load."""
-        return self._node_means([block.loads for block in self.blocks])
+        counts, sums = np.sum([block.load_sums for block in self.blocks], axis=0)
+        return np.asarray(sums / np.maximum(counts, 1))
 
     def expected_loads(self, block: Block) -> Floats:
         """(N, width) a node's mean load, moved by as much as the snapshot's known loads are."""
@@ -150,8 +148,13 @@ class History:
     @cached_property
     def node_load_scatter(self) -> Floats:
         """(N,) the standard deviation of each node's load around `expected_loads`."""
-        squares = [np.square(block.loads - self.expected_loads(block)) for block in self.blocks]
-        return np.sqrt(self._node_means(squares))
+        counts = squares = np.zeros(self.network.n_nodes)
+        for block in self.blocks:
+            counts = counts + block.load_sums[0]
+            squares = squares + np.square(block.loads - self.expected_loads(block)).sum(
+                1, where=block.load_known
+            )
+        return np.asarray(np.sqrt(squares / np.maximum(counts, 1)))
 
     @cached_property
     def unknown_neighbour_share(self) -> float:
@@ -195,13 +198,6 @@ class History:
             for labels, before in kept:
                 labels[:] = before
 
-    def _node_means(self, per_block: list[Floats]) -> Floats:
-        sums = counts = np.zeros(self.network.n_nodes)
-        for block, values in zip(self.blocks, per_block, strict=True):
-            sums = sums + np.einsum("nl,nl->n", values, block.load_known, dtype=float)
-            counts = counts + np.count_nonzero(block.load_known, axis=1)
-        return np.asarray(sums / np.maximum(counts, 1))
-
 
 def log_transform(loads: Floats) -> LoadTransform | None:
     """log(load + c), with c a small share of the typical load; None if any load is negative."""
@@ -215,7 +211,8 @@ def log_transform(loads: Floats) -> LoadTransform | None:
 def _spread_sample(loads: Floats) -> Floats:
     if loads.size <= _TYPICAL_LOAD_SAMPLE:
         return loads.ravel()
-    return np.asarray(loads.flat[np.random.default_rng(0).integers(loads.size, size=_TYPICAL_LOAD_SAMPLE)])
+    rows, nodes = np.random.default_rng(0).integers(loads.shape, size=(_TYPICAL_LOAD_SAMPLE, 2)).T
+    return np.asarray(loads[rows, nodes])
 
 
 def _block_rows(n_snapshots: int, n_nodes: int) -> list[slice]:
@@ -225,11 +222,31 @@ def _block_rows(n_snapshots: int, n_nodes: int) -> list[slice]:
     return [slice(start, min(start + width, n_snapshots)) for start in range(0, n_snapshots, width)]
 
 
-def _node_major(values: Floats | Ints, padding: float) -> np.ndarray:
-    stored = np.empty((values.shape[1], -(-len(values) // LANES) * LANES), dtype=values.dtype)
-    stored[:, : len(values)] = values.T
-    stored[:, len(values) :] = padding
-    return stored
+def _with_loads(
+    rows: slice, copies: tuple[Ints, ...], state_known: Bools, loads: Floats, scale: LoadScale
+) -> Block:
+    stored, known = np.zeros(state_known.shape, dtype=np.float32), np.zeros(state_known.shape, dtype=bool)
+    sums, transformed = np.empty((2, len(stored))), np.ascontiguousarray(scale.transform(loads[rows]))
+    _store_loads(transformed, scale.centre, 1 / scale.spread, stored, known, sums)
+    return Block(rows, copies, state_known, known & state_known, stored, known, sums)
+
+
+@kernel
+def _store_loads(
+    loads: Floats, centre: float, factor: float, stored: Floats, known: Bools, sums: Floats
+) -> None:
+    """Standardise and transpose (length, N) loads into a block."""
+    for node in range(len(stored)):
+        for lane in range(len(loads)):
+            stored[node, lane] = (loads[lane, node] - centre) * factor
+        count, total = 0, 0.0
+        for lane in range(len(loads)):
+            is_known = stored[node, lane] == stored[node, lane]
+            value = stored[node, lane] if is_known else np.float32(0)
+            known[node, lane], stored[node, lane] = is_known, value
+            count += is_known
+            total += value
+        sums[0, node], sums[1, node] = count, total
 
 
 def _load_scale(loads: Floats, transform: LoadTransform) -> LoadScale:

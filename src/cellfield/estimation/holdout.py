@@ -9,7 +9,7 @@ from scipy import special
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.compute import map_threads
 from cellfield.estimation.history import Block
-from cellfield.estimation.pseudo import solve
+from cellfield.estimation.pseudo import Scope, solve
 from cellfield.estimation.solution import Solution, shocked_chances
 from cellfield.estimation.terms import Term
 
@@ -39,7 +39,8 @@ class CrossFit:
     def refits(self) -> list[Solution]:
         start = replace(self.whole, tilt=self.whole.tilt * (1 - 1 / N_FOLDS))
         return [
-            solve(start, training=self.folds != fold, tolerance=_FOLD_TOLERANCE) for fold in range(N_FOLDS)
+            solve(start, scope=Scope(self.folds != fold), tolerance=_FOLD_TOLERANCE)
+            for fold in range(N_FOLDS)
         ]
 
     @cached_property

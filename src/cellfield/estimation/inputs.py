@@ -10,7 +10,7 @@ from cellfield.errors import InputError
 from cellfield.network import Network
 
 MAX_STATES = 12
-_CHUNK_VALUES = 2**16  # several passes over a chunk stay in cache
+_CHUNK_VALUES = 2**17  # several passes over a chunk stay in cache
 
 
 def as_labels(states: ArrayLike, network: Network) -> Ints:
@@ -25,19 +25,18 @@ def as_labels(states: ArrayLike, network: Network) -> Ints:
         chunk, coded = values[start : start + rows], labels[start : start + rows]
         with np.errstate(invalid="ignore"):
             coded[:] = chunk
-        unknown = coded != chunk
-        odd = chunk[unknown]
-        coded[unknown] = 1
+        unknown = np.flatnonzero(coded != chunk)
+        coded.flat[unknown] = 1
         lowest = coded.min()
-        if not np.isnan(odd).all() or lowest < -1 or coded.max() >= MAX_STATES:
+        if not np.isnan(chunk.flat[unknown]).all() or lowest < -1 or coded.max() >= MAX_STATES:
             example = chunk[(chunk == chunk) & ~np.isin(chunk, range(-1, MAX_STATES))][0]
             raise InputError(
                 f"States must be bool, 0/1, -1/+1, or whole numbers from 0 to at most {MAX_STATES - 1}, "
                 f"with NaN for unknown. Found {example}."
             )
-        has_minus, has_zero = has_minus or lowest < 0, has_zero or not coded.all()
-        np.maximum(coded, 0, out=coded)
-        coded[unknown] = -1
+        has_minus, has_zero = has_minus or lowest < 0, has_zero or np.count_nonzero(coded) < coded.size
+        coded += coded < 0
+        coded.flat[unknown] = -1
     if has_minus and (has_zero or labels.max() > 1):
         raise InputError(
             "States mix -1 with 0 or with values above 1, so the coding is ambiguous. Use -1/+1, or 0/1, "

@@ -12,8 +12,10 @@ import numpy as np
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.compute import inline_kernel, kernel
+from cellfield.model.simd import WIDTH, Vector, any_of, convert, load, store, total, where
 
 MAX_LOGIT = 256.0
+_MAX_VOTES = 127  # neighbours counted in one int8
 
 
 class Slots(NamedTuple):
@@ -24,59 +26,67 @@ class Slots(NamedTuple):
     starts: Ints
     hessian_starts: Ints  # of each node's square Hessian, in one flat array
     shared: Ints  # per slot, the network-wide parameter that feeds it
-    neighbour_starts: Ints
+    neighbour_starts: Ints  # per node
+    coupling_starts: Ints  # per slot: a coupling slot sums over this stretch of `neighbours`
     neighbours: Ints
-    columns: Ints  # per neighbour, which of the node's coupling slots it adds to; -1 for none
 
 
 @inline_kernel
-def vector_exp(value: float) -> float:
-    """exp, in a form that vectorises. Relative error: under 1e-12 within ±20, and 1e-6 within ±MAX_LOGIT."""
-    x = min(max(value, -MAX_LOGIT), MAX_LOGIT) * (1 / 1024)
-    power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720 + x / 5040))))))
+def precise_exp(value: Vector) -> Vector:
+    """exp in float64. The relative error is under 1e-12 within ±20, and 1e-6 within ±MAX_LOGIT."""
+    value = where(value > MAX_LOGIT, MAX_LOGIT, value)
+    x = where(value < -MAX_LOGIT, -MAX_LOGIT, value) * (1 / 1024)
+    tail = 1 / 24 + x * (1 / 120 + x * (1 / 720 + x * (1 / 5040)))
+    power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * tail)))
     for _ in range(10):
-        power *= power
+        power = power * power
     return power
 
 
-@kernel
+@inline_kernel
 def _node_logits(
     slots: Slots, node: int, labels: Ints, loads: Floats, coefficients: Floats, design: Floats, logits: Floats
 ) -> None:
     """Fill a node's `design` (slots, steps, width), bar its constant intercept rows, and its `logits`."""
-    steps, width = slots.n_steps, labels.shape[1]
+    steps, width, start = slots.n_steps, labels.shape[1], slots.starts[node]
     first, last = slots.neighbour_starts[node], slots.neighbour_starts[node + 1]
-    start, count = slots.starts[node], slots.starts[node + 1] - slots.starts[node]
     intercept = 0.0
     for step in range(steps):
         weight = 2.0 * (step + 1)
-        for slot in range(steps + min(slots.n_loads, 1), count):
-            for lane in range(width):
-                design[slot, step, lane] = 0.0
-        if slots.n_loads >= 1:
-            for lane in range(width):
-                design[steps, step, lane] = weight * loads[node, lane]
-        if slots.n_loads == 2:
-            # A node with no neighbours stands in for them itself.
-            for entry in range(first, max(last, first + 1)):
-                other = slots.neighbours[entry] if last > first else node
-                share = weight / max(last - first, 1)
-                for lane in range(width):
-                    design[steps + 1, step, lane] += share * loads[other, lane]
-        for entry in range(first, last):
-            if slots.columns[entry] >= 0:
-                other, slot = slots.neighbours[entry], steps + slots.n_loads + slots.columns[entry]
-                state = np.int8(step + 1)
-                for lane in range(width):
-                    label = labels[other, lane]
-                    design[slot, step, lane] += 2.0 if label == state else (-2.0 if label == 0 else 0.0)
         intercept += 2 * coefficients[start + step]
-        for lane in range(width):
-            logits[step, lane] = intercept
-        for slot in range(steps, count):
-            coefficient = coefficients[start + slot]
-            for lane in range(width):
-                logits[step, lane] += coefficient * design[slot, step, lane]
+        for lane in range(0, width, WIDTH):
+            logit = convert(intercept, np.float64)
+            if slots.n_loads >= 1:
+                value = weight * convert(load(loads, (node, lane)), np.float64)
+                store(design, (steps, step, lane), value)
+                logit += coefficients[start + steps] * value
+                if slots.n_loads == 2:
+                    # A node with no neighbours stands in for them itself.
+                    if last > first:
+                        summed = convert(0, np.float32)
+                        for entry in range(first, last):
+                            summed += load(loads, (slots.neighbours[entry], lane))
+                        value = convert(summed, np.float64) * (weight / (last - first))
+                    store(design, (steps + 1, step, lane), value)
+                    logit += coefficients[start + steps + 1] * value
+            store(logits, (step, lane), logit)
+        for slot in range(start + steps + slots.n_loads, slots.starts[node + 1]):
+            begin, end, coefficient = (
+                slots.coupling_starts[slot],
+                slots.coupling_starts[slot + 1],
+                coefficients[slot],
+            )
+            for lane in range(0, width, WIDTH):
+                value, entry = convert(0, np.float64), begin
+                while entry < end:
+                    votes, stop = convert(0, np.int8), min(end, entry + _MAX_VOTES)
+                    while entry < stop:
+                        label = load(labels, (slots.neighbours[entry], lane))
+                        votes += convert(label == step + 1, np.int8) - convert(label == 0, np.int8)
+                        entry += 1
+                    value += 2.0 * convert(votes, np.float64)
+                store(design, (slot - start, step, lane), value)
+                store(logits, (step, lane), load(logits, (step, lane)) + coefficient * value)
 
 
 @kernel
@@ -93,113 +103,105 @@ def fill_logits(
 
 
 @kernel
+def _log_total(values: Floats) -> float:
+    summed = 0.0
+    for value in values:
+        summed += math.log(value)
+    return summed
+
+
+@kernel
 def add_sums(
     slots: Slots,
     labels: Ints,
     loads: Floats,
-    scored: Bools,
+    scored: Ints,
     coefficients: Floats,
     shock_factors: Floats,
     design: Floats,
     score: Floats,
     hessian: Floats,
     shock_sums: Floats,
+    stride: int,
 ) -> float:
     """Return the loss, and add its negative gradient to `score` and its curvature to `hessian`, per slot.
 
     `shock_factors` (points, steps, width) multiplies the odds at each quadrature point of the shock. Unless
-    it has no rows, `shock_sums` (2 + shared, width) gets each shock's score, its curvature, and its mixed
-    derivative with each network-wide parameter.
+    it has no rows, `shock_sums` (1 + shared, width) gets each shock's score, and its mixed derivative with
+    each network-wide parameter. Only every `stride`-th node is scored.
     """
     steps, width, points = slots.n_steps, labels.shape[1], len(shock_factors)
     odds, chance = np.empty((steps, width)), np.empty((steps, width))
     residual, weighted = np.empty((steps, width)), np.empty((steps, width))
-    share, seen, mean = np.empty(width), np.empty(width), np.empty(width)
-    loss = 0.0
-    for node in range(len(labels)):
+    # Probabilities are multiplied until they near underflow, which saves nearly all the logarithms.
+    likelihood, spill, loss = convert(1, np.float64), np.empty(WIDTH), 0.0
+    for node in range(0, len(labels), stride):
         _node_logits(slots, node, labels, loads, coefficients, design, odds)
         for step in range(steps):
-            for lane in range(width):
-                odds[step, lane] = vector_exp(odds[step, lane])
-                chance[step, lane] = 0.0
-
+            for lane in range(0, width, WIDTH):
+                store(odds, (step, lane), precise_exp(load(odds, (step, lane))))
+                store(chance, (step, lane), 0)
         for point in range(points):
-            for lane in range(width):
-                share[lane] = 1.0
-                seen[lane] = 1.0
-            for step in range(steps):
-                state = np.int8(step + 1)
-                for lane in range(width):
-                    shocked = odds[step, lane] * shock_factors[point, step, lane]
-                    share[lane] += shocked
-                    seen[lane] = shocked if labels[node, lane] == state else seen[lane]
-            likelihood = 1.0
-            for lane in range(width):
-                inverse = 1.0 / share[lane]
-                share[lane] = inverse if scored[node, lane] else 0.0
-                seen[lane] = seen[lane] * inverse if scored[node, lane] else 1.0
-                likelihood *= seen[lane]
-            # One logarithm per row of snapshots, unless the product has underflowed.
-            if likelihood > 1e-290:
-                loss -= math.log(likelihood) / points
-            else:
-                for lane in range(width):
-                    loss -= math.log(seen[lane]) / points
-            for step in range(steps):
-                for lane in range(width):
-                    chance[step, lane] += (
-                        odds[step, lane] * shock_factors[point, step, lane] * share[lane] * (1 / points)
-                    )
-
-        for step in range(steps):
-            state = np.int8(step + 1)
-            for lane in range(width):
-                hit = 1.0 if (labels[node, lane] == state) & scored[node, lane] else 0.0
-                residual[step, lane] = hit - chance[step, lane]
+            for lane in range(0, width, WIDTH):
+                counts = load(scored, (node, lane)) > 0
+                label = load(labels, (node, lane))
+                summed = seen = convert(1, np.float64)
+                for step in range(steps):
+                    shocked = load(odds, (step, lane)) * load(shock_factors, (point, step, lane))
+                    summed += shocked
+                    seen = where(label == step + 1, shocked, seen)
+                inverse = 1 / summed
+                likelihood *= where(counts, seen * inverse, 1)
+                share = where(counts, inverse * (1 / points), 0)
+                for step in range(steps):
+                    shocked = load(odds, (step, lane)) * load(shock_factors, (point, step, lane))
+                    mean = load(chance, (step, lane)) + shocked * share
+                    store(chance, (step, lane), mean)
+                    hit = where(label == step + 1, convert(1, np.float64), 0)
+                    store(residual, (step, lane), where(counts, hit - mean, 0))
+                if any_of(likelihood < 1e-60):
+                    store(spill, (0,), where(likelihood > 1e-300, likelihood, 1e-300))
+                    likelihood, loss = convert(1, np.float64), loss - _log_total(spill)
 
         start, count = slots.starts[node], slots.starts[node + 1] - slots.starts[node]
         corner = slots.hessian_starts[node]
         for slot in range(count):
-            total = 0.0
+            summed = convert(0, np.float64)
             if steps == 1:
-                for lane in range(width):
-                    value = design[slot, 0, lane]
-                    total += value * residual[0, lane]
-                    weighted[0, lane] = value * chance[0, lane] * (1 - chance[0, lane])
+                for lane in range(0, width, WIDTH):
+                    value, bad = load(design, (slot, 0, lane)), load(chance, (0, lane))
+                    summed += value * load(residual, (0, lane))
+                    store(weighted, (0, lane), value * bad * (1 - bad))
             else:
-                for lane in range(width):
-                    mean[lane] = 0.0
-                for step in range(steps):
-                    for lane in range(width):
-                        total += design[slot, step, lane] * residual[step, lane]
-                        mean[lane] += design[slot, step, lane] * chance[step, lane]
-                for step in range(steps):
-                    for lane in range(width):
-                        weighted[step, lane] = chance[step, lane] * (design[slot, step, lane] - mean[lane])
-            score[start + slot] += total
+                for lane in range(0, width, WIDTH):
+                    mean = convert(0, np.float64)
+                    for step in range(steps):
+                        summed += load(design, (slot, step, lane)) * load(residual, (step, lane))
+                        mean += load(design, (slot, step, lane)) * load(chance, (step, lane))
+                    for step in range(steps):
+                        centred = load(design, (slot, step, lane)) - mean
+                        store(weighted, (step, lane), load(chance, (step, lane)) * centred)
+            score[start + slot] += total(summed)
             for other in range(slot + 1):
-                total = 0.0
+                summed = convert(0, np.float64)
                 for step in range(steps):
-                    for lane in range(width):
-                        total += weighted[step, lane] * design[other, step, lane]
-                hessian[corner + slot * count + other] += total
-                if other != slot:
-                    hessian[corner + other * count + slot] += total
+                    for lane in range(0, width, WIDTH):
+                        summed += load(weighted, (step, lane)) * load(design, (other, step, lane))
+                hessian[corner + slot * count + other] += total(summed)
+                hessian[corner + other * count + slot] = hessian[corner + slot * count + other]
             if len(shock_sums):
-                row = 2 + slots.shared[start + slot]
-                for step in range(steps):
-                    for lane in range(width):
-                        shock_sums[row, lane] += 2.0 * (step + 1) * weighted[step, lane]
+                _add_by_state(weighted, shock_sums, 1 + slots.shared[start + slot])
         if len(shock_sums):
-            for step in range(steps):
-                for lane in range(width):
-                    shock_sums[0, lane] += 2.0 * (step + 1) * residual[step, lane]
-    if len(shock_sums):
-        # A shock moves every intercept alike.
-        for step in range(steps):
-            for lane in range(width):
-                shock_sums[1, lane] += shock_sums[2 + step, lane]
-    return loss
+            _add_by_state(residual, shock_sums, 0)
+    store(spill, (0,), likelihood)
+    return (loss - _log_total(spill)) / points
+
+
+@inline_kernel
+def _add_by_state(values: Floats, sums: Floats, row: int) -> None:
+    for step in range(len(values)):
+        for lane in range(0, values.shape[1], WIDTH):
+            store(sums, (row, lane), load(sums, (row, lane)) + 2.0 * (step + 1) * load(values, (step, lane)))
 
 
 @kernel

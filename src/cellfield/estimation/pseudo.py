@@ -18,6 +18,18 @@ _MAX_HALVINGS = 20
 # A step that moves no coefficient further than this is taken without checking that the loss falls.
 _TRUSTED_MOVE = 0.4
 _MAX_MOVE = 8.0
+_WARM_STRIDE, _WARM_NODES, _WARM_EVENTS, _WARM_TOLERANCE = 23, 16, 2000, 30.0
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which cell-snapshots count."""
+
+    rows: Bools | None = None  # (T,)
+    node_stride: int = 1
+
+
+ALL = Scope()
 
 
 @dataclass(frozen=True)
@@ -27,37 +39,38 @@ class Sums:
     loss: float
     score: Floats
     hessian: Floats
-    shock_rows: Floats  # (2 + shared, T): score, curvature, mixed derivatives; T is 0 with no shock
+    shock_rows: Floats  # (1 + shared, T): score and mixed derivatives; T is 0 with no shock
 
 
-def block_sums(solution: Solution, block: Block, training: Bools | None = None) -> Sums:
-    """One block's share of the sums, over the snapshots that `training` (T,) marks, or all."""
+def block_sums(solution: Solution, block: Block, scope: Scope = ALL) -> Sums:
+    """One block's share of the sums."""
     design, slots = solution.design, solution.design.slots
-    scored = block.scored if training is None else block.scored & (block.padded(training) > 0)
+    scored = block.scored if scope.rows is None else block.scored & (block.padded(scope.rows) > 0)
     weights = 2.0 * np.arange(1, slots.n_steps + 1)
     score, hessian = np.zeros(slots.starts[-1]), np.zeros(slots.hessian_starts[-1])
-    shock_rows = np.zeros((2 + design.n_shared, block.width))
+    shock_rows = np.zeros((1 + design.n_shared, block.width))
     scenes, scratch, loss = solution.scenes(block), design.scratch(block), 0.0
     for labels, shocks in scenes:
         loss += add_sums(
             slots,
             labels,
             block.loads,
-            scored,
+            scored.view(np.int8),
             solution.coefficients,
             np.exp(shocks[:, None] * weights[:, None]),
             scratch,
             score,
             hessian,
             shock_rows if solution.has_shock else shock_rows[:0],
+            scope.node_stride,
         )
     for total in (score, hessian, shock_rows):
         total /= len(scenes)
     return Sums(loss / len(scenes), score, hessian, shock_rows[:, : block.length * solution.has_shock])
 
 
-def total_sums(solution: Solution, training: Bools | None = None) -> Sums:
-    parts = map_threads(lambda block: block_sums(solution, block, training), solution.design.history.blocks)
+def total_sums(solution: Solution, scope: Scope = ALL) -> Sums:
+    parts = map_threads(lambda block: block_sums(solution, block, scope), solution.design.history.blocks)
     first = next(parts)
     loss, score, hessian, shock_rows = first.loss, first.score, first.hessian, [first.shock_rows]
     for part in parts:
@@ -69,36 +82,49 @@ def total_sums(solution: Solution, training: Bools | None = None) -> Sums:
 
 
 def curvature_at(solution: Solution, sums: Sums) -> Curvature:
-    shock_curvature = sums.shock_rows[1] + solution.shock_penalties[: sums.shock_rows.shape[1]]
-    return Curvature(solution.design, sums.hessian, solution.penalties, sums.shock_rows[2:], shock_curvature)
+    design, mixed = solution.design, sums.shock_rows[1:]
+    # A shock moves every intercept alike.
+    shock_curvature = mixed[design.intercepts].sum(axis=0) + solution.shock_penalties[: mixed.shape[1]]
+    return Curvature(design, sums.hessian, solution.penalties, mixed, shock_curvature)
 
 
-def solve(start: Solution, *, training: Bools | None = None, tolerance: float = 1e-2) -> Solution:
+def solve(start: Solution, *, scope: Scope = ALL, tolerance: float = 1e-2) -> Solution:
     """Step until the last step was under `tolerance`, in squared standard errors.
 
-    With `training` (T,), only those snapshots count and the spreads stay as they are.
+    On a scope of some snapshots, the spreads stay as they are.
     """
     solution, sums = start, None
     tolerance *= 1 + start.design.n_parameters / 1000
     for count in range(_MAX_STEPS):
-        solution, sums, size = step(solution, sums, training)
+        solution, sums, size = step(solution, sums, scope)
         # The first step says nothing about whether the spreads have settled.
-        if size < tolerance and (count or not solution.spreads or training is not None):
+        if size < tolerance and (count or not solution.spreads or scope.rows is not None):
             break
     return solution
+
+
+def warmed(start: Solution) -> Solution:
+    """A few shared parameters are found almost as well from a sample of the nodes, at a fraction of the cost."""
+    history = start.design.history
+    stride = min(
+        _WARM_STRIDE, history.network.n_nodes // _WARM_NODES, history.state_counts.min() // _WARM_EVENTS
+    )
+    if start.spreads or stride < 4:
+        return start
+    return solve(start, scope=Scope(node_stride=int(stride)), tolerance=_WARM_TOLERANCE)
 
 
 def step(
     solution: Solution,
     sums: Sums | None = None,
-    training: Bools | None = None,
+    scope: Scope = ALL,
     couplings: Floats | None = None,
 ) -> tuple[Solution, Sums | None, float]:
     """One Newton step: the new solution, its sums if they are already known, and the step's size.
 
     With `couplings`, the tilt is changed so that the step ends at those class means.
     """
-    design, sums = solution.design, sums or total_sums(solution, training)
+    design, sums = solution.design, sums or total_sums(solution, scope)
     curvature = curvature_at(solution, sums)
     gradient = design.transposed @ sums.score - solution.penalties * solution.parameters + solution.tilt
     shock_gradient = np.zeros_like(solution.shocks.mean)
@@ -117,7 +143,8 @@ def step(
     # Held-out snapshots' shocks only fall back to zero, which is no progress to wait for.
     size = abs(
         float(
-            gradient @ move + (shock_gradient * shock_move).sum(where=True if training is None else training)
+            gradient @ move
+            + (shock_gradient * shock_move).sum(where=True if scope.rows is None else scope.rows)
         )
     )
 
@@ -128,12 +155,12 @@ def step(
         moved = replace(solution, parameters=solution.parameters + share * move, shocks=shocks)
         if longest <= _TRUSTED_MOVE:
             break
-        moved_sums = total_sums(moved, training)
+        moved_sums = total_sums(moved, scope)
         if moved_sums.loss + moved.penalty <= sums.loss + solution.penalty + 1e-9 * sums.loss:
             break
         share /= 2
 
-    if training is not None or not solution.spreads or share < 1:
+    if scope.rows is not None or not solution.spreads or share < 1:
         return moved, moved_sums, size
     spreads = {}
     for term, where in solution.design.deviations.items():

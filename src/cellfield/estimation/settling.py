@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cellfield.estimation.pseudo import solve, step
+from cellfield.estimation.pseudo import solve, step, warmed
 from cellfield.estimation.solution import Solution
 from cellfield.estimation.swaps import SwapEquation
 from cellfield.estimation.terms import Term
@@ -19,7 +19,7 @@ _SWAP_TOLERANCE = 0.05  # squared standard errors
 
 def settle(start: Solution, seed: int, *, rough: bool = False) -> Solution:
     """A `rough` fit serves to compare terms: it skips the swaps, and the averaging over draws."""
-    solution = solve(start)
+    solution = solve(warmed(start))
     share = start.design.history.unknown_neighbour_share if Term.COUPLING in start.design.terms else 0.0
     swaps = None if rough else SwapEquation.around(solution)
     for _ in range(_MAX_SWAP_ROUNDS if swaps else 0):
