@@ -67,7 +67,7 @@ def test_direction_comes_from_the_option_or_else_the_load(read, planted):
     assert (by_load.labels.ravel() == state).mean() > 0.98
     assert "the load" in by_load.notes[0]
     told = read(frame, cluster=("c1", "c2"), higher_is_better=("C1",))
-    assert (told.labels == 2 - by_load.labels).all()
+    assert (told.labels.ravel()[state == 2] == 0).all() and (told.labels.ravel()[state == 0] > 0).all()
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,7 @@ SAVED = {
     "joined files": CLEAN + CLEAN,
     "odd headers": " TIME\xa0,Cell ,X\n" + BODY,
     "closing separators": HEADER + BODY.replace("\n", ",\n"),
+    "loose quotes": "note,size," + HEADER + BODY.replace("2026", '5" dish, "a, b", 2026'),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "gzip": gzip.compress(CLEAN.encode("utf-16")),
 }

@@ -32,6 +32,7 @@ TABLE = """time,cell,drop,calls,DL\xa0 Rate (Mbps),VS.PRB.Use,band,flag
         ("log10(calls * 25) >= 1.9 and ln(calls) > 0 and sqrt(abs(-calls)) = 2", [0, 1, -1, 1]),
         ("power(calls, 2) / nullif(drop, 0) > 1", [1, -1, 0, -1]),
         ("calls > case when band = 'L800' then 1 else 5 end", [1, 0, 0, -1]),
+        ("round(cast(drop as double) / calls) = 1", [1, 0, -1, -1]),
         ("flag", [1, 0, -1, 1]),
     ],
 )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from cellfield import InputError
+from cellfield.tables import files
 
 NAN = np.nan
 
@@ -78,6 +79,7 @@ def test_a_typing_slip_is_unknown_and_noted(read):
         "2026-04-13 14:00:00+05:30",
         "2026-04-13T14:00:00.000-04:00:00",
         "2026/4/13 14:00",
+        "2026-04-13 14:00 CEST",
         "2026-04-13 14",
         "13/04/2026 14:00",
         "13.04.2026 14.00",
@@ -106,6 +108,11 @@ def test_time_spellings(read, text):
 def test_separate_date_and_hour(read, hour, option):
     found = read(f"Date,Hour,cell,x\n13/04/2026,{hour},A,1\n", time=option)
     assert found.times.tolist() == [datetime(2026, 4, 13, 14)]
+
+
+def test_a_range_of_hours_is_not_an_offset(read):
+    found = read(stamps(["2026-04-13 05:00-06:00", "2026-04-13 06:00-07:00"]))
+    assert found.times.tolist() == [datetime(2026, 4, 13, 5), datetime(2026, 4, 13, 6)]
 
 
 def test_hour_24_and_a_minute_column(read):
@@ -179,3 +186,14 @@ def test_the_hour_that_comes_twice(read):
 def test_an_hour_that_could_come_twice_but_does_not_adds_no_snapshot(read):
     found = read(stamps(f"2026-10-25 0{hour}:00" for hour in (1, 2, 3)), timezone="Europe/Berlin")
     assert found.labels.ravel().tolist() == [0, 0, 0]
+
+
+def test_a_marker_far_down_a_plain_column_loses_no_row(read, monkeypatch):
+    monkeypatch.setattr(files, "BATCH_ROWS", 1000)
+    rows = [f"{n // 100},{n % 100},{n}.5\n" for n in range(200_000)]
+    rows[150_000] = "1500,0,NIL\n\n"
+    expected = np.arange(200_000) + 0.5
+    expected[150_000] = NAN
+    found = read("time,cell,x\n" + "".join(rows), load="x")
+    np.testing.assert_array_equal(found.loads.ravel(), expected)
+    assert len(found.notes) == 1

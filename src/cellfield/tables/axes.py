@@ -48,7 +48,7 @@ class Axes:
         is_cell = np.array([bool(name) and not _TOTAL.fullmatch(name) for name in names])
         seen = np.zeros((2, len(stamps)), dtype=bool)
         for time, cell, filled in ids:
-            seen[int(filled)] |= _counts(time[is_cell.take(cell)], len(stamps)) > 0
+            seen[int(filled)] |= _counts(time, len(stamps), cell, is_cell) > 0
         used = sorted(np.flatnonzero(seen.any(axis=0)), key=stamps.__getitem__)
         parsed = parse_stamps([stamps[code] for code in used], source.day_first, notes)
         self.day_first = parsed.day_first
@@ -58,7 +58,7 @@ class Axes:
         )
 
         is_time: Bools = np.isin(np.arange(len(stamps)), list(times))
-        n_rows = is_cell * sum(_counts(cell[is_time.take(time)], len(names)) for time, cell, _ in ids)
+        n_rows = is_cell * sum(_counts(cell, len(names), time, is_time) for time, cell, _ in ids)
         present = {names[code] for code in np.flatnonzero(n_rows)}
         # One file may write 12 where another writes 12.0.
         merged = {name: name[:-2] for name in present if name.endswith(".0") and name[:-2] in present}
@@ -92,7 +92,10 @@ def _check_times(unread: Iterable[str], any_read: bool, source: Source) -> None:
         raise InputError(f'No row has both a time in "{source.time}" and a cell in "{source.cell}".')
 
 
-def _counts(codes: Ints, n_codes: int) -> Ints:
+def _counts(codes: Ints, n_codes: int, partners: Ints, is_valid: Bools) -> Ints:
+    """How often each code occurs beside a valid partner."""
+    if len(codes) and not is_valid[partners.min() : int(partners.max()) + 1].all():
+        codes = codes[is_valid.take(partners)]
     return np.bincount(codes, minlength=n_codes)
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from cellfield.arrays import Bools, Floats
 from cellfield.errors import InputError, nearest_choice
-from cellfield.tables.headers import find
+from cellfield.tables.headers import find, tidy
 from cellfield.tables.source import DEFAULT_STATES, Source
 
 SAMPLE_SIZE = 50_000
@@ -168,8 +168,8 @@ def _directions(
     told = {"--higher-is-worse": source.higher_is_worse, "--higher-is-better": source.higher_is_better}
     for option, given in told.items():
         for name in given:
-            spellings = [*names, *source.cluster]
-            if (match := name if name in spellings else find(name, spellings)) is None:
+            spellings = [tidy(text) for text in (*names, *source.cluster)]
+            if (match := find(name, list(dict.fromkeys(spellings)))) is None:
                 raise InputError(f'{option}: "{name}" is not a --cluster KPI. {nearest_choice(name, names)}')
             found[spellings.index(match) % len(names)] = (option.endswith("worse"), "as given")
     guides = [(values[:, n] * (1 if worse else -1), f'"{names[n]}"') for n, (worse, _) in found.items()]

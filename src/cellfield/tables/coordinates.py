@@ -35,6 +35,9 @@ def read_positions(table: Table, rows: pl.DataFrame, decimal: str | None, notes:
             break
     else:
         return None
+    if names is _DEGREES:
+        # Degrees never reach a thousand, so any comma in them is the decimal mark.
+        decimal = "," if rows[east].cast(pl.String).str.contains(",").any() else "."
     readers = [NumberReader(table, header, decimal, notes) for header in (east, north)]
     positions = np.column_stack(
         [reader(rows[reader.header]).cast(pl.Float64).to_numpy() for reader in readers]

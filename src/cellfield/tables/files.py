@@ -10,8 +10,8 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -60,20 +60,38 @@ class Table:
     frame: pl.LazyFrame
     sample: pl.DataFrame
     separator: str | None = None
+    scan_with_floats: Callable[[Collection[str]], pl.LazyFrame] | None = None
 
-    def batches(self, columns: Sequence[pl.Expr]) -> Iterator[pl.DataFrame]:
-        """Stream some columns in the file's order."""
-        extra = [pl.col(OVERFLOW)] if self.separator else []
+    def batches(self, columns: Sequence[pl.Expr], floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+        """Stream some columns in the file's order.
+
+        The text columns in `floats` come as numbers, which is quicker, until one holds something else.
+        """
+        n_done = 0
         with _explained(self.name):
-            query = self.frame.select(*columns, *extra)
-            for batch in query.collect_batches(chunk_size=BATCH_ROWS, engine="streaming"):
-                if extra and (batch[OVERFLOW].drop_nulls().str.strip_chars() != "").any():
-                    row = batch.filter(pl.col(OVERFLOW).str.strip_chars() != "").row(0)
-                    raise InputError(
-                        f"{self.name} has a row with more fields than its {len(self.headers)} headers: the "
-                        f'one that holds {row}. Put quotes around values that contain "{self.separator}".'
-                    )
-                yield batch.drop(OVERFLOW, strict=False)
+            if floats and self.scan_with_floats:
+                with suppress(pl.exceptions.ComputeError):
+                    for batch in self._stream(self.scan_with_floats(floats), columns):
+                        n_done += batch.height
+                        yield batch
+                    return
+            for batch in self._stream(self.frame, columns):
+                if n_done < batch.height:
+                    yield batch.slice(n_done)
+                n_done = max(0, n_done - batch.height)
+
+    def _stream(self, frame: pl.LazyFrame, columns: Sequence[pl.Expr]) -> Iterator[pl.DataFrame]:
+        extra = [pl.col(OVERFLOW)] if self.separator else []
+        for batch in frame.select(*columns, *extra).collect_batches(
+            chunk_size=BATCH_ROWS, engine="streaming"
+        ):
+            if extra and (batch[OVERFLOW].drop_nulls().str.strip_chars() != "").any():
+                row = batch.filter(pl.col(OVERFLOW).str.strip_chars() != "").row(0)
+                raise InputError(
+                    f"{self.name} has a row with more fields than its {len(self.headers)} headers: the "
+                    f'one that holds {row}. Put quotes around values that contain "{self.separator}".'
+                )
+            yield batch.drop(OVERFLOW, strict=False)
 
 
 @dataclass
@@ -192,25 +210,35 @@ class Opener:
         rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
         at = self._header_row(rows)
         headers = distinct(rows[at])
-        frame = pl.scan_csv(
-            path,
-            has_header=False,
-            separator=separator,
-            skip_lines=ends[at],
-            schema=dict.fromkeys([*headers, OVERFLOW], pl.String),
-            missing_columns="insert",
-            extra_columns="ignore",
-            truncate_ragged_lines=True,
-            raise_if_empty=False,
-            glob=False,
-        )
+        n_lines_above = ends[at]
+        if re.search(rf'[^"\n{separator}]"[^"\n{separator}]', "".join(lines[n_lines_above:])):
+            path, n_lines_above = self._requoted(path, n_lines_above, separator), 0
+
+        def scan(floats: Collection[str] = ()) -> pl.LazyFrame:
+            return pl.scan_csv(
+                path,
+                has_header=False,
+                separator=separator,
+                skip_lines=n_lines_above,
+                schema={name: pl.Float64 if name in floats else pl.String for name in [*headers, OVERFLOW]},
+                missing_columns="insert",
+                extra_columns="ignore",
+                truncate_ragged_lines=True,
+                raise_if_empty=False,
+                glob=False,
+            )
+
         return Table(
-            name,
-            headers,
-            frame,
-            frame.select(pl.nth(range(len(headers)))).head(SAMPLE_ROWS).collect(),
-            separator,
+            name, headers, scan(), scan().head(SAMPLE_ROWS).collect().drop(OVERFLOW), separator, scan
         )
+
+    def _requoted(self, path: Path, n_lines_above: int, separator: str) -> Path:
+        """The rows with standard quoting. Polars takes neither `5" dish` nor a space before a quote."""
+        copy = self._scratch_file()
+        with path.open(encoding="utf-8") as text, copy.open("w", encoding="utf-8", newline="") as out:
+            rows = csv.reader(islice(text, n_lines_above, None), delimiter=separator, skipinitialspace=True)
+            csv.writer(out, delimiter=separator).writerows(rows)
+        return copy
 
     def _header_row(self, rows: Sequence[list[str]]) -> int:
         widths = [sum(bool(value.strip()) for value in row) for row in rows]

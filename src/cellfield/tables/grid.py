@@ -112,7 +112,11 @@ class Grid:
                     row[at] = self._second[time[at]]
                     self._second_rows_used.add(row[at])
                 shown.add(key)
-        return np.where((row | column) < 0, -1, row * self.axes.shape[1] + column)
+        strays = (row < 0) | (column < 0)
+        row *= self.axes.shape[1]
+        row += column
+        row[strays] = -1
+        return np.asarray(row)
 
     def _place(self) -> tuple[Bools, int]:
         """Fill `values`, using up the batches. Returns the places given again, and by how many rows."""

@@ -40,6 +40,16 @@ class NumberReader:
     _slips: list[pl.Series] = field(default_factory=list)
     _units: set[str] = field(default_factory=set)
 
+    def __post_init__(self) -> None:
+        self.decimal = self.decimal or self._mark_in_sample()
+
+    @property
+    def looks_plain(self) -> bool:
+        """Whether the column starts with nothing but numbers as programs write them."""
+        sample = self.table.sample[self.header]
+        is_text = sample.dtype == pl.String and self.decimal == "."
+        return is_text and sample.cast(pl.Float64, strict=False).count() == sample.count()
+
     def __call__(self, column: pl.Series) -> pl.Series:
         if column.dtype.is_temporal() or column.dtype.is_nested():
             raise InputError(f"{self._place} holds {column.dtype.base_type()} values, not numbers.")
@@ -71,8 +81,6 @@ class NumberReader:
 
     def _from_text(self, texts: pl.Series) -> pl.Series:
         values = texts.cast(pl.Float64, strict=False)
-        if self.decimal is None:
-            self.decimal = self._mark_in_sample()
         if self.decimal != "." and texts.str.contains(".", literal=True).any():
             unsure = texts.is_not_null() & (values.is_null() | texts.str.contains(_AMBIGUOUS))
         elif values.null_count() == texts.null_count():
@@ -119,7 +127,9 @@ class NumberReader:
 
     def _mark_in_sample(self) -> str | None:
         sample = self.table.sample
-        marks = _marks_shown(sample[self.header].cast(pl.String))
+        if sample[self.header].dtype != pl.String:
+            return None
+        marks = _marks_shown(sample[self.header])
         if not marks:
             marks = _marks_shown(
                 pl.concat(

@@ -1,6 +1,7 @@
 """One table's rows, streamed in batches with their ids coded and their rules evaluated."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -119,8 +120,12 @@ class Rows:
             for name, raw in self._ids.items()
         ]
         inputs = {f"input{n}": pl.col(need.key) for n, need in enumerate(self.inputs)}
+        uses = Counter(header for column in columns for header in column.meta.root_names())
+        floats = [
+            need.header for need, reader in numbers.items() if reader.looks_plain and uses[need.header] == 1
+        ]
         self.n_read = 0
-        for batch in self.table.batches(columns):
+        for batch in self.table.batches(columns, floats):
             self.n_read += batch.height
             batch = batch.with_columns(numbers[n](batch[n.key]) for n in filters if n in numbers)
             if self._where:

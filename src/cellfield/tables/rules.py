@@ -108,7 +108,10 @@ def compile_rule(text: str, kind: Kind, table: Table, option: str) -> Rule:
     except (SqlglotError, RecursionError):
         if kind == "number" and not re.search(r"[+*/]| - ", text):
             require(text, table.headers, option, table.name)
-        raise InputError(f"{option}: cannot understand `{text}`. {_QUOTING}.") from None
+        raise InputError(
+            f"{option}: cannot understand `{text}`. Write numbers like 0.8 with no unit, compare with "
+            f"< <= = <> >= >, and join with AND and OR. {_QUOTING}."
+        ) from None
     except InputError:
         # `DL rate (Mbps)` with a slip in it is a misspelt header, however SQL reads it.
         if kind == "number" and not re.search(r"[+*/<>=]| - |^\w+\(", text):
@@ -205,6 +208,15 @@ class _Translator:
         raise self._refusal(node, "is not a condition. Compare it with something, as in prb > 0.8")
 
     def _number(self, node: Any) -> pl.Expr:
+        if isinstance(node, exp.Cast) and re.match("(?i)float|double|real|decimal|numeric", node.to.sql()):
+            return self.as_kind(node.this, "number")
+        if (
+            isinstance(node, exp.Round)
+            and (digits := node.args.get("decimals") or exp.Literal.number(0)).name.isdigit()
+        ):
+            return self.as_kind(node.this, "number").round(
+                min(int(digits.name), FLOAT_DIGITS), "half_away_from_zero"
+            )
         if isinstance(node, exp.Boolean):
             return pl.lit(float(node.this))
         if isinstance(node, exp.Literal) and not node.is_string:

@@ -23,8 +23,9 @@ _CLOCK = re.compile(
     r"(?P<hour>\d{1,2}?)(?:[:.h时]?(?P<minute>\d\d)(?:[:.分]?(?P<second>\d\d(?:[.,]\d+)?))?)?[h时分秒]?"
     r" ?(?P<half>[ap]\.?m\.?)?"
     r" ?(?P<utc>z|utc|gmt)?(?: ?(?P<sign>[-+])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?(?::00)?)?"
-    r"(?: ?dst)?"
+    r"(?: ?[a-z]{2,4}t)?"  # DST, CEST and the like name the local clock.
 )
+# With no T before it and no seconds, 08:00-09:00 is a range and not a time with an offset.
 _RANGE = re.compile(r"^(\d\d?:\d\d) ?(?:-|~|–|to) ?\d\d?:\d\d$")
 
 
@@ -86,7 +87,6 @@ def _spell(text: str) -> _Spelt | None:
     parts = [re.sub(r"^1899-12-3\d |\.0$", "", part) for part in clock_parts]
     if re.fullmatch(r"0\.\d{3,}|0\.[1-9]|0\.[27]5", parts[0]):
         return stamp._replace(clock=timedelta(seconds=round(float(parts[0]) * 86400)))
-    # In a column of its own, 08:00-09:00 is a range and not a time with an offset.
     clock = _clock(":".join(_RANGE.sub(r"\1", part).zfill(2) for part in parts))
     return clock and stamp._replace(clock=clock[0], zone=clock[1])
 
@@ -95,7 +95,7 @@ def _from_date(text: str) -> _Spelt | None:
     match = _DATE.match(text) or _COMPACT_DATE.match(text)
     if not match:
         return None
-    rest = text[match.end() :].lstrip(" ,t_:-")
+    rest = _RANGE.sub(r"\1", text[match.end() :].strip()).lstrip(" ,t_:-")
     if match.re is _COMPACT_DATE:
         rest = re.sub(r"^\.|\.0$", "", rest)
     clock = _clock(rest or "0")
@@ -176,7 +176,9 @@ def _settle_order(stamps: dict[str, _Spelt], day_first: bool | None, notes: list
             for order, read in days.items()
             if order != "ymd"
         ]
-        advice = "Spell the dates in one way." if day_first is None else "Check --day-first."
+        advice = (
+            "Spell the dates in one way." if day_first is None else "Check --day-first and --month-first."
+        )
         raise InputError(f"{', and '.join(reasons)}. {advice}")
     if "ymd" in readings and len(readings) > 1 and len(shown) > 1:
         spans = {order: found[-1] - found[0] for order, found in readings.items()}
@@ -203,5 +205,5 @@ def _settle_order(stamps: dict[str, _Spelt], day_first: bool | None, notes: list
         return consecutive[0]
     raise InputError(
         f'The dates, such as "{example}", could have the day or the month first. '
-        "Give --day-first or --no-day-first."
+        "Give --day-first or --month-first."
     )
