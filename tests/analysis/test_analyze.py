@@ -29,11 +29,20 @@ def test_frames_give_the_true_counts_and_coupling(tmp_path):
 
 
 def test_no_edges_and_no_load_still_run(tmp_path):
-    summary = summary_of(export()[0], tmp_path, load=None)
+    summary = summary_of(export()[0], tmp_path, load=None, site="cell")
     assert summary["coupling"]["estimate"] is None
     assert summary["findings"][0]["answer"] == "Not estimable"
     assert summary["stress"]["status"] == "refused"
     assert "--load" in summary["stress"]["reason"]
+
+
+def test_with_no_topology_the_neighbours_are_learnt_and_no_strength_is_claimed():
+    kpis, neighbours, _ = export(hours=720, coupling=0.3)
+    analysis = cellfield.analyze(kpis, **OPTIONS)
+    network = analysis.fit.model.network
+    learnt = {frozenset(network.names[node] for node in edge) for edge in network.edges}
+    assert len(learnt & set(map(frozenset, neighbours.rows()))) > 0.8 * max(len(learnt), len(neighbours))
+    assert analysis.summary["edges_learnt"] and "overstates" in analysis.findings[0].detail
 
 
 def test_sites_alone_claim_no_knock_on(tmp_path):

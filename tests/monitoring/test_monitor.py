@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from made_up import daily_loads
-from scipy.stats import betabinom
+from scipy.special import expit, logit
+from scipy.stats import binom, norm
 
 from cellfield import InputError, Model, Monitor, Network
 from cellfield.monitoring.counts import CountScatter
@@ -19,12 +20,24 @@ def monitor():
     return Monitor(MODEL, 0.02).calibrate(*healthy(600, 0))
 
 
-def test_tails_match_scipy():
-    scatter, known = CountScatter(0.0, 1.0, 30.0, 0.0), np.array([1, 22, 500])
-    bad, shares = np.array([1, 9, 40]), np.array([0.3, 0.2, 0.05])
-    truth = betabinom(known, 30 * shares, 30 * (1 - shares))
-    expected = [truth.sf(bad - 1), truth.ppf(0.01) / known, truth.ppf(0.99) / known]
-    np.testing.assert_allclose(scatter.tails(bad, known, shares, 0.01), expected, rtol=1e-8)
+@pytest.mark.parametrize("known", [22, 500, 100_000])
+@pytest.mark.parametrize(("share", "spread"), [(0.02, 0.01), (0.05, 1.0), (0.4, 0.3), (0.9, 0.5)])
+def test_tails_match_numerical_integration(known, share, spread):
+    scatter, shocks = CountScatter(0.0, 1.0, np.log(spread), 0.0), np.linspace(-8, 8, 8001)
+    given = np.array([known]), np.array([share])
+    for chance in (0.5, 0.01, 1e-4):
+        count = scatter.highest_count(*given, chance)
+        tails = binom.sf(count[0] - 1, known, expit(logit(share) + spread * shocks))
+        truth = np.average(tails, weights=norm.pdf(shocks))
+        assert scatter.chance_of_at_least(count, *given)[0] == pytest.approx(truth, rel=0.3)
+        assert truth > 0.75 * chance
+
+
+@pytest.mark.parametrize("known", [300, 100_000])
+def test_strong_shocks_keep_the_rate(known):
+    rng, centres = np.random.default_rng(0), -3 + 1.3 * np.cos(np.arange(6000) * np.pi / 12)
+    history = rng.binomial(known, expit(rng.normal(centres, 1))), np.full(6000, known), expit(centres + 0.4)
+    assert 0.005 < np.mean(CountScatter.fit(*history).chance_of_at_least(*history) <= 0.01) < 0.015
 
 
 def test_healthy_hours_alarm_at_about_the_rate_busy_or_not(monitor):
@@ -37,9 +50,11 @@ def test_healthy_hours_alarm_at_about_the_rate_busy_or_not(monitor):
 
 def test_incidents_in_the_history_are_found_although_they_exceed_the_rate():
     states, loads = healthy(480, 2)
+    unspoilt = Monitor(MODEL, 0.01).calibrate(states, loads)
     states[::20, :45] = 1
     scores = Monitor(MODEL, 0.01).calibrate(states, loads).score(states, loads)
-    assert scores["alarm"][::20].mean() > 0.9
+    findable = unspoilt.score(states, loads)["alarm"][::20].sum()
+    assert findable >= 20 and scores["alarm"][::20].sum() >= findable - 2
     assert np.mean(scores["cells"][::20].explode().drop_nulls().to_numpy() < 45) > 0.9
 
 

@@ -29,12 +29,13 @@ class Finding:
     tone: Literal["plain", "attention", "unanswered"] = "plain"
 
 
-def coupling_finding(fit: Fit) -> Finding:
+def coupling_finding(fit: Fit, learnt: bool) -> Finding:
     network, coupling = fit.model.network, fit.coupling
     question = "Do cells affect each other?"
     if not network.n_edges:
-        hint = "No cell has a neighbour. Give a neighbour list, a site column or coordinates."
-        return Finding(question, "Not estimable", hint, "unanswered")
+        cause = "No pair of cells clearly moves together." if learnt else "No cell has a neighbour."
+        hint = "Give a neighbour list, a site column or coordinates."
+        return Finding(question, "Not estimable", f"{cause} {hint}", "unanswered")
     if not coupling.identified:
         return Finding(question, "The data cannot tell", coupling.reason, "unanswered")
     sites_only = bool(network.within_site.all())
@@ -46,6 +47,14 @@ def coupling_finding(fit: Fit) -> Finding:
     )
     if coupling.low <= 0 <= coupling.high:
         return Finding(question, "No effect that can be told from zero", detail)
+    if learnt:
+        # Edges that were picked for moving together would do so even by chance, so no strength is claimed.
+        answer = f"{network.n_edges:,} of the pairs of cells seem to"
+        caveat = (
+            "These neighbours were learnt from the same data, which overstates their coupling, and a few may "
+            "be chance. Give a neighbour list, a site column or coordinates to measure it."
+        )
+        return Finding(question, answer, caveat)
     if coupling.high < 0:
         return Finding(question, "Neighbours tend to be in opposite states", detail)
     strength = next(word for limit, word in _STRENGTHS if odds < limit)

@@ -8,13 +8,18 @@ from typing import Any, TypeAlias
 from cellfield.analysis.result import Analysis
 from cellfield.analysis.settings import TABLE_OPTIONS, Settings, gather_settings
 from cellfield.errors import InputError
-from cellfield.estimation import fit
+from cellfield.estimation import fit, learn_network
 from cellfield.monitoring import Monitor
 from cellfield.tables import Observations, read_network, read_observations, suggest_congestion_rule
 from cellfield.whatif import Refusal, busy_hour, stress_curve
 
 # Called with the name of a step, and the share of it that is done.
 StepProgress: TypeAlias = Callable[[str, float], None]
+
+_LEARNT = (
+    "No --neighbours, --site or --cells was given, so the neighbours were learnt from the states. "
+    "Real ones give a more reliable result."
+)
 
 
 def analyze(
@@ -59,6 +64,10 @@ def run(
     _check_both_states_occur(observations)
     states, loads, times = observations.states(), observations.loads, observations.times
 
+    if settings.learns_neighbours:
+        step("Learning the neighbours", 0)
+        network = learn_network(states, loads, times=times, names=network.names, seed=settings.seed)
+        network_notes += (_LEARNT,)
     step("Fitting", 0)
     fitted = fit(network, states, loads, times=times, seed=settings.seed, progress=partial(step, "Fitting"))
     step("Checking the fit", 0)

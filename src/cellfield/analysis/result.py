@@ -66,7 +66,7 @@ class Analysis:
     def findings(self) -> tuple[Finding, ...]:
         """The answers in plain words: coupling, unusual times, headroom and trust."""
         return (
-            findings.coupling_finding(self.fit),
+            findings.coupling_finding(self.fit, self.settings.learns_neighbours),
             findings.alarm_finding(self.scores, self.episodes, self.settings.false_alarm_rate, self.clock),
             findings.headroom_finding(self.stress, self.reference),
             findings.trust_finding(self.fit),
@@ -91,6 +91,7 @@ class Analysis:
             "cells": fit.model.network.n_nodes,
             "snapshots": len(self.scores),
             "edges": fit.model.network.n_edges,
+            "edges_learnt": self.settings.learns_neighbours,
             "observed": self.observations.observed,
             "bad": self.observations.bad,
             "first_time": self.clock.labels[0],

@@ -40,6 +40,11 @@ class Settings(Source):
     def input_files(self) -> tuple[Path, ...]:
         return (*self.kpis, *filter(None, (self.cells, self.neighbours)))
 
+    @property
+    def learns_neighbours(self) -> bool:
+        """Whether no option says which cells are neighbours."""
+        return not (self.site or self.cells or self.neighbours or set(self.frames) & set(_FILE_OPTIONS))
+
     def to_toml(self, folder: Path) -> str:
         """The text of a settings file in `folder`. Inputs inside that folder move with it."""
 

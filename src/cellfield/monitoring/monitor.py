@@ -68,16 +68,16 @@ class Monitor:
         labels, values = self._checked(states, loads, times)
         bad, known, modelled = self._counts(labels, values)
         judged = known >= self._fewest_known
-        shares = np.full((5, len(labels)), np.nan)
-        shares[:2, judged] = bad[judged] / known[judged], self._scatter.mean(modelled[judged])
-        shares[2:, judged] = self._scatter.tails(
-            bad[judged], known[judged], modelled[judged], self.false_alarm_rate
-        )
-        observed, expected, p_value, low, high = shares
+        scatter, rate, given = self._scatter, self.false_alarm_rate, (known[judged], modelled[judged])
+        observed, expected, low, high, p_value = np.full((5, len(labels)), np.nan)
+        observed[judged], expected[judged] = bad[judged] / known[judged], scatter.mean(modelled[judged])
+        low[judged] = scatter.highest_count(*given, 1 - rate) / known[judged]
+        high[judged] = scatter.highest_count(*given, rate) / known[judged]
+        p_value[judged] = scatter.chance_of_at_least(bad[judged], *given)
         alarm = p_value <= self.false_alarm_rate
         cells: list[list[int]] = [[] for _ in labels]
         for row, is_bad, is_known, chances in self._snapshots(labels, values, np.flatnonzero(alarm)):
-            excess = int(np.ceil(bad[row] - known[row] * expected[row]))
+            excess = max(int(np.ceil(bad[row] - known[row] * expected[row])), 1)
             cells[row] = self._suspects(is_bad, is_known, chances)[:excess].tolist()
         columns = {
             "time": _time_column(np.arange(len(labels)) if times is None else np.asarray(times)),
