@@ -129,6 +129,8 @@ def test_frames_and_parquet(read, tmp_path):
         (CLEAN.replace("cell", "cells"), 'nearest is "cells"'),
         (HEADER + "".join(f"{t},A,1\n" + ",B,2\n,C,3\n,D,4\n" for t in range(9)), "merged"),
         ('<?xml version="1.0"?><a/>', "XML"),
+        ('time,cell,x,note\n1,A,1,5" dish\n2,A,1,"open\n3,A,1,b\n', "Cannot read"),
+        ('time,cell,x,note\n1,A,1,a\n2,A,1,"open\n3,A,1,b\n', "Cannot read"),
         (b"PAR1 cut short", "Cannot read"),
         (b"PK\x03\x04 cut short", "Cannot read"),
         (gzip.compress(CLEAN.encode())[:-20], "Cannot read"),

@@ -236,7 +236,9 @@ class Opener:
         """The rows with standard quoting. Polars takes neither `5" dish` nor a space before a quote."""
         copy = self._scratch_file()
         with path.open(encoding="utf-8") as text, copy.open("w", encoding="utf-8", newline="") as out:
-            rows = csv.reader(islice(text, n_lines_above, None), delimiter=separator, skipinitialspace=True)
+            lines = islice(text, n_lines_above, None)
+            # Strict, or a quote that is never closed would swallow the rows below it.
+            rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
             csv.writer(out, delimiter=separator).writerows(rows)
         return copy
 
