@@ -77,6 +77,13 @@ def test_a_gap_in_time_parts_two_episodes():
     assert spans == {(hours[0], hours[1]), (hours[3], hours[3])}
 
 
+def test_one_day_of_data_gives_no_bare_answer():
+    kpis, neighbours, _ = export(hours=26)
+    coupling, _, headroom, trust = cellfield.analyze(kpis, neighbours=neighbours, **OPTIONS).findings
+    assert "too few data" in trust.answer
+    assert all(each.tone == "unanswered" or "too few data" in each.answer for each in (coupling, headroom))
+
+
 def test_a_misspelt_option_is_explained():
     with pytest.raises(cellfield.InputError, match='nearest is "neighbours"'):
         cellfield.analyze("kpis.csv", neighbors="pairs.csv", **OPTIONS)

@@ -1,7 +1,7 @@
 """The answers in plain words. The terminal, the report and summary.json all take them from here."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -115,6 +115,13 @@ def headroom_finding(stress: StressCurve | Refusal, reference: Reference | None)
         answer += ", beyond the loads seen"
         change += " The network never carried so much in these data, so this is an extrapolation."
     return Finding(question, answer, f"{today} {change}")
+
+
+def qualified(finding: Finding, fit: Fit) -> Finding:
+    """An answer is often quoted alone, so it says itself when it rests on too few data."""
+    if finding.tone != "unanswered" and any(note.code == "too_few_data" for note in fit.notes):
+        return replace(finding, answer=f"{finding.answer} (unreliable: too few data)")
+    return finding
 
 
 def trust_finding(fit: Fit) -> Finding:

@@ -65,10 +65,12 @@ class Analysis:
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """The answers in plain words: coupling, unusual times, headroom and trust."""
+        coupling = findings.coupling_finding(self.fit, self.settings.learns_neighbours)
+        headroom = findings.headroom_finding(self.stress, self.reference)
         return (
-            findings.coupling_finding(self.fit, self.settings.learns_neighbours),
+            findings.qualified(coupling, self.fit),
             findings.alarm_finding(self.scores, self.episodes, self.settings.false_alarm_rate, self.clock),
-            findings.headroom_finding(self.stress, self.reference),
+            findings.qualified(headroom, self.fit),
             findings.trust_finding(self.fit),
         )
 

@@ -64,7 +64,8 @@ def gather_settings(options: Mapping[str, Any], file: str | Path | None = None) 
     """Check `options`. Any that are missing or None are taken from the settings `file`, if there is one."""
     given = {name: value for name, value in options.items() if value is not None}
     saved = _read(Path(file)) if file else {}
-    needed = ["kpis", *saved.pop("frames", [])]
+    needed = ["kpis", *(name for name in _FILE_OPTIONS if name in str(saved.get("frames")))]
+    saved.pop("frames", None)
     values = saved | given
     for name, value in values.items():
         if name not in Settings.model_fields:
