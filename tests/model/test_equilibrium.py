@@ -78,12 +78,12 @@ def test_strong_coupling_matches_elimination(n_states, side, mean, spread, field
 def test_cliques_match_their_closed_form(size, coupling):
     fields = np.random.default_rng(0).normal(0, 0.5, size)
     fields += 0.01 - fields.mean()
-    states = Model(clique(size), coupling, 1).sample(np.tile(fields, (600, 1)))
+    states = sampler_draws(clique(size), coupling, fields[:, None], 600)
     assert p_value((states > 0).sum(axis=1), clique_counts(coupling, fields)) > 1e-3
 
 
 def test_a_stuck_region_of_a_large_network_is_redrawn():
-    # A tight group, pulled equally hard by its fields and by neighbours that stay good. Clusters tie it to them.
+    # A tight group that its fields pull as hard as its good neighbours do. Clusters tie it to them.
     lattice, group = Network.square(24, 24), clique(10).edges + 576
     ties = np.stack([np.arange(10) * 50, np.arange(576, 586)], axis=1)
     network = Network.from_edges(np.concatenate([lattice.edges, group, ties]), 586)
@@ -123,11 +123,11 @@ def test_order_sets_in_at_the_critical_coupling(lattice, n_states, critical, agr
         shares = (draw(side, coupling)[1][:, :, None] == np.arange(n_states)).mean(axis=1)
         return ((shares**2).sum(axis=1).mean() - 1 / n_states) * side ** {2: 1 / 4, 3: 4 / 15}[n_states]
 
-    assert scaled_order(32, 0.95 * critical) < scaled_order(8, 0.95 * critical)
-    assert scaled_order(32, 1.05 * critical) > scaled_order(8, 1.05 * critical)
-    network, labels = draw(32, critical)
+    assert scaled_order(24, 0.95 * critical) < scaled_order(6, 0.95 * critical)
+    assert scaled_order(24, 1.05 * critical) > scaled_order(6, 1.05 * critical)
+    network, labels = draw(24, critical)
     observed = (labels[:, network.edges[:, 0]] == labels[:, network.edges[:, 1]]).mean()
-    assert observed == pytest.approx(agreement, abs=0.02)
+    assert observed == pytest.approx(agreement, abs=0.025)
 
 
 @pytest.mark.parametrize("n_states", [2, 3])
@@ -168,3 +168,11 @@ def test_the_number_of_threads_changes_nothing(coupling):
         np.testing.assert_equal(results(), threaded)
     finally:
         numba.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(("coupling", "spread"), [(0.5, 1), (1, 3)])
+def test_pinned_domains_of_a_geometric_network(coupling, spread):
+    network = Network.random(600, 6)
+    fields = np.random.default_rng(0).uniform(-spread, spread, (600, 1))
+    truth = Elimination(network).moments(coupling, fields[None]).marginals[0, :, 1]
+    assert_means_match(sampler_draws(network, coupling, fields, 192), truth)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from cellfield.arrays import Floats, Ints
 from cellfield.errors import InputError, nearest_choice
 from cellfield.model.averages import CHAINS, average_chains
 from cellfield.model.blocks import FieldRows, as_lanes, as_rows, block_rows, for_blocks
+from cellfield.model.cliques import Cliques
 from cellfield.model.equilibrium import Sampler
 from cellfield.model.exact import Elimination, Solver
 from cellfield.model.gibbs import Couplings, Seed, generator, seed_words, sweep
@@ -20,6 +21,15 @@ from cellfield.model.shock import integrate_shock, with_shocks
 from cellfield.model.simd import WIDTH
 from cellfield.model.vector_math import new_streams
 from cellfield.network import Network
+
+
+class _Parts(NamedTuple):
+    """The cheapest method for each component. The sampler takes the `wide` nodes, which no other can."""
+
+    solver: Solver | None = None
+    cliques: Cliques | None = None
+    sampler: Sampler | None = None
+    wide: Any = slice(None)
 
 
 class Engine:
@@ -49,16 +59,17 @@ class Engine:
         words, labels = seed_words(seed), np.tile(self._held_labels, (len(fields), 1))
         if not self._n_free:
             return labels
-        solver, wide, sampler = self._parts
+        parts = self._parts
 
         def work(rows: slice) -> None:
             own, rng = self._own(fields[rows]), generator(*words, rows.start)
-            if solver is None and sampler:
-                block = sampler.draw(as_lanes(own), len(own), rng)
-            elif solver:
-                block = solver.draw(as_lanes(own, float), rng)
-                if sampler:
-                    block[wide] = sampler.draw(as_lanes(own[:, wide]), len(own), rng)
+            block: Ints = np.empty((self._n_free, len(own) + -len(own) % WIDTH), np.int8)
+            if parts.solver:
+                block = parts.solver.draw(as_lanes(own, float), rng)
+            if parts.cliques:
+                block[parts.cliques.nodes] = parts.cliques.draw(as_lanes(own[:, parts.cliques.nodes]), rng)
+            if parts.sampler:
+                block[parts.wide] = parts.sampler.draw(as_lanes(own[:, parts.wide]), len(own), rng)
             labels[rows, self._free] = as_rows(block, len(own))
 
         self._for_blocks(work, len(fields), block_rows(self._n_free))
@@ -125,28 +136,24 @@ class Engine:
         result = self._held_marginals(len(fields), labels)
         if not self._n_free:
             return result
-        wide: Any = None
-        solver = sampler = None
-        if method == "auto":
-            solver, wide, sampler = self._parts
-        elif method == "exact":
+        solver, cliques, sampler, wide = self._parts if method == "auto" else _Parts()
+        if method == "exact":
             self._plan.require_affordable()
             solver = Solver(self._plan, self._couplings)
 
         def work(rows: slice) -> None:
             own = self._own(fields[rows])
+            part: Floats = np.empty((*own.shape[:2], self.n_states))
             if method == "mean_field":
                 part = _over_shock(self._propagation.marginals, own, shock_sd, np.float32, 0.01, halvings=3)
-            elif solver:
-                part = _over_shock(
-                    lambda lanes: solver.moments(lanes).marginals, own, shock_sd, float, 1e-3, halvings=6
-                )
-            else:
-                part = np.empty((*own.shape[:2], self.n_states))
+            if solver:
+                part = _over_shock(solver.marginals, own, shock_sd, float, 1e-3, halvings=6)
+            if cliques:
+                theirs = own[:, cliques.nodes]
+                part[:, cliques.nodes] = _over_shock(cliques.marginals, theirs, shock_sd, np.float32, 1e-3, 6)
             if sampler:
-                part[:, wide] = integrate_shock(
-                    partial(average_chains, sampler), own[:, wide], shock_sd, 0.05, halvings=3
-                )
+                average = partial(average_chains, sampler)
+                part[:, wide] = integrate_shock(average, own[:, wide], shock_sd, 0.05, halvings=3)
             result[rows, self._free] = part[:, :, labels]
 
         lanes_per_row = CHAINS if sampler else WIDTH if shock_sd else 1
@@ -196,19 +203,21 @@ class Engine:
         return BeliefPropagation(self._couplings)
 
     @cached_property
-    def _parts(self) -> tuple[Solver | None, Any, Sampler | None]:
-        """A solver for the components on which elimination is cheap, and the other nodes with a sampler."""
+    def _parts(self) -> _Parts:
         couplings, coupled = self._couplings, self._couplings.values != 0
         if not coupled.all():
             network = Network(couplings.network.edges[coupled], couplings.network.names)
             couplings = Couplings(network, couplings.values[coupled])
         budget = max(min(2**19 / self._n_free, 1024), 24, self.n_states**2)
         plan = Elimination(couplings.network, self.n_states, budget)
-        if not plan.entries:
-            return None, slice(None), Sampler(couplings, self.n_states)
-        wide = np.flatnonzero(~plan.covered)
+        left, cliques = ~plan.covered, None
+        if self.n_states == 2 and len((found := Cliques(couplings, left)).nodes):
+            left[found.nodes], cliques = False, found
+        if left.all():
+            return _Parts(sampler=Sampler(couplings, self.n_states))
+        wide = np.flatnonzero(left)
         sampler = Sampler(Piece(couplings, wide).couplings, self.n_states) if len(wide) else None
-        return Solver(plan, couplings), wide, sampler
+        return _Parts(Solver(plan, couplings) if plan.entries else None, cliques, sampler, wide)
 
     def _own(self, fields: Floats) -> Floats:
         """The free nodes' fields, with the pull of the held ones."""

@@ -2,7 +2,8 @@
 
 1. Coupling from the past, which is exact, wherever Gibbs chains forget their start.
 2. Cluster moves, once chains from three different starts agree.
-3. Elimination or tempering, on the region where they do not.
+3. Exact updates of patches, where domains are pinned, until opposite starts become one chain.
+4. Elimination or tempering, on the regions that are still in doubt.
 """
 
 from functools import cached_property
@@ -22,7 +23,8 @@ from cellfield.model.gibbs import (
     sweep,
     sweep_bounds,
 )
-from cellfield.model.pieces import Piece, adjacency_matrix, components
+from cellfield.model.patches import Patches
+from cellfield.model.pieces import Piece, components, widen
 from cellfield.model.tempering import temper
 from cellfield.model.vector_math import new_streams
 
@@ -30,6 +32,8 @@ from cellfield.model.vector_math import new_streams
 _EPOCHS = (16, 32, 80, 192)
 # Cluster steps over which the three starts are compared.
 _WINDOWS = (24, 72, 216, 648)
+# A gap this wide between the starts is a pinned domain, and not noise.
+_FROZEN_GAP = 0.85
 # Up to the first size tempering is as cheap as cluster moves; up to the second it can take the whole network.
 _SMALL_NODES, _MEDIUM_NODES = 64, 500
 # Elimination beats tempering up to this many entries for each node.
@@ -41,6 +45,7 @@ class Sampler:
 
     def __init__(self, couplings: Couplings, n_states: int) -> None:
         self.couplings, self.n_states = couplings, n_states
+        self.patches = Patches(couplings, n_states)
 
     def draw(self, fields: Floats, n_lanes: int, rng: np.random.Generator) -> Ints:
         """(N, lanes) labels, of which the first `n_lanes` are independent equilibrium draws."""
@@ -62,7 +67,7 @@ class Sampler:
                 return labels
             if np.count_nonzero(unknown) > 0.9 * unknown_before:
                 break
-            unknown_before = np.count_nonzero(unknown)
+            unknown_before = int(np.count_nonzero(unknown))
         # Simply replacing these lanes would favour states that are quick to reach. An equilibrium draw that
         # goes through the same past is unbiased, and is what the other lanes would have given too.
         advance(self._draw_strong(take_lanes(fields, pending), len(pending), rng), pending, len(_EPOCHS))
@@ -70,7 +75,8 @@ class Sampler:
 
     def _draw_strong(self, fields: Floats, n_lanes: int, rng: np.random.Generator) -> Ints:
         n_nodes = len(fields)
-        labels, pending = np.zeros(fields.shape[::2], np.int8), np.arange(n_lanes)
+        labels = np.zeros(fields.shape[::2], np.int8)
+        pending: Ints = np.arange(n_lanes)
         if n_nodes > _SMALL_NODES:
             pending = self._draw_by_clusters(fields, labels, pending, rng)
         if len(pending):
@@ -90,19 +96,30 @@ class Sampler:
         chains[:, 1::3], chains[:, 2::3] = 0, self.n_states - 1
         sweep(couplings, own, chains, 16, new_streams(rng, own.shape[2]))
         self._step(own, chains, 6, rng)
-        for window in _WINDOWS if large else _WINDOWS[:2]:
-            stuck, drifting = self._compare(own, chains, len(pending), window, rng)
-            done = ~(stuck.any(axis=0) | drifting)
-            draws = chains[:, ::3]
-            if large and window > _WINDOWS[0]:
-                for row in np.flatnonzero(stuck.any(axis=0)):
-                    done[row] = self._redraw(fields[:, :, pending[row]], draws[:, row], stuck[:, row], rng)
-            if done.any():
+        for window in _WINDOWS if large or self.n_states > 2 else _WINDOWS[:2]:
+            gaps, drifting = self._compare(own, chains, len(pending), window, rng)
+            # Five standard errors of independent steps, but a lasting gap of 0.3 always counts.
+            stuck = gaps > max(2.5 / np.sqrt(window), 0.3)
+            agreed, met = ~(stuck.any(axis=0) | drifting), np.zeros(len(pending), dtype=bool)
+            draws = chains[:, ::3].copy()
+            if window == _WINDOWS[0] and (gaps > _FROZEN_GAP).any(axis=0).mean() > 0.2:
+                # Where domains are pinned, three chains can agree by chance, so all rows take this test.
+                settled, differ = self.patches.settle(take_lanes(fields, pending), rng)
+                for row, lane in enumerate(pending):
+                    met[row] = not differ[:, row].any() or (
+                        large and self._redraw(fields[:, :, lane], settled[:, row], differ[:, row], rng)
+                    )
+                labels[:, pending], agreed[:] = settled[:, : len(pending)], False
+            elif large and window == _WINDOWS[-1]:
+                for row in np.flatnonzero(stuck.any(axis=0)).tolist():
+                    agreed[row] = self._redraw(fields[:, :, pending[row]], draws[:, row], stuck[:, row], rng)
+            if agreed.any():
                 # The verdict depends on the states, so the draw is taken well after it.
-                final = take_lanes(draws, np.flatnonzero(done))
-                self._step(take_lanes(fields, pending[done]), final, window, rng)
-                labels[:, pending[done]] = final[:, : done.sum()]
-            pending, kept = pending[~done], np.flatnonzero(np.repeat(~done, 3))
+                final = take_lanes(draws, np.flatnonzero(agreed))
+                self._step(take_lanes(fields, pending[agreed]), final, window, rng)
+                labels[:, pending[agreed]] = final[:, : agreed.sum()]
+            left = ~(agreed | met)
+            pending, kept = pending[left], np.flatnonzero(np.repeat(left, 3))
             if not len(pending):
                 break
             own, chains = take_lanes(own, kept), take_lanes(chains, kept)
@@ -115,8 +132,8 @@ class Sampler:
 
     def _compare(
         self, fields: Floats, chains: Ints, n_rows: int, window: int, rng: np.random.Generator
-    ) -> tuple[Bools, Bools]:
-        """Run each row's three chains: (N, rows) where they differ, and (rows,) whether their totals do."""
+    ) -> tuple[Floats, Bools]:
+        """Run each row's three chains: (N, rows) gaps in probability, and whether their totals differ."""
         schedule, edges, lanes = self.couplings.schedule, self.couplings.network.edges, chains.shape[1]
         streams = new_streams(rng, lanes)
         node_sums = np.zeros((len(chains), self.n_states, lanes), np.float32)
@@ -132,23 +149,20 @@ class Sampler:
         def by_start(values: Floats | Ints) -> Floats:
             return np.stack([values[..., start : 3 * n_rows : 3] for start in range(3)])
 
-        # Five standard errors of independent steps, but a lasting gap of 0.3 always counts.
-        limit = window * max(2.5 / np.sqrt(window), 0.3)
-        stuck = (np.ptp(by_start(node_sums), axis=0) > limit).any(axis=1)
-        split_edges, rows = np.nonzero(np.ptp(by_start(edge_sums), axis=0) > limit)
-        stuck[edges[split_edges].T, rows] = True
+        gaps = np.ptp(by_start(node_sums), axis=0).max(axis=1)
+        edge_gaps = np.ptp(by_start(edge_sums), axis=0)
+        split, rows = np.nonzero(edge_gaps > 0.3 * window)
+        for end in edges[split].T:
+            np.maximum.at(gaps, (end, rows), edge_gaps[split, rows])
         series = by_start(totals).astype(float)
         noise = np.sqrt(series.var(axis=2).mean(axis=0))
-        return stuck, (np.ptp(series.mean(axis=2), axis=0) > noise + 0.1).any(axis=0)
+        return gaps / window, (np.ptp(series.mean(axis=2), axis=0) > noise + 0.1).any(axis=0)
 
     def _redraw(self, fields: Floats, labels: Ints, stuck: Bools, rng: np.random.Generator) -> bool:
         """Draw the stuck regions of one snapshot anew, given the rest. False if they are not local."""
         network = self.couplings.network
-        neighbours, region = adjacency_matrix(network), stuck
         # The margin keeps the fixed border from remembering the state in which the region stuck.
-        for _ in range(2):
-            region = region | (neighbours @ region > 0)
-        parts = components(network, region)
+        parts = components(network, widen(network, stuck, 2))
         if max(map(len, parts)) > network.n_nodes / 2:
             return False
         for nodes in parts:

@@ -23,7 +23,7 @@ _SAFE_RANGE = 300
 
 
 class Moments(NamedTuple):
-    """(T,) log Z, (T, N, q) probabilities of the labels, and (T, E) probabilities that an edge's ends agree."""
+    """(T,) log Z, and the probabilities of each label, (T, N, q), and of an edge's ends agreeing, (T, E)."""
 
     log_partition: Floats
     marginals: Floats
@@ -142,6 +142,9 @@ class Solver:
             log_z, np.minimum(marginals, 1, out=marginals), np.minimum(agreement, 1, out=agreement)
         )
 
+    def marginals(self, fields: Floats) -> Floats:
+        return self.moments(fields).marginals
+
     def draw(self, fields: Floats, rng: np.random.Generator) -> Ints:
         labels = np.zeros(fields.shape[::2], np.int8)
 
@@ -153,7 +156,7 @@ class Solver:
         return labels
 
     def _sum_out(self, fields: Floats, then: Callable[[int, Floats, Floats], None]) -> Floats:
-        """(lanes,) log Z. `then` is called while the tables of each vector of lanes are still in the cache."""
+        """(lanes,) log Z. `then` is called while each vector's tables are still in the cache."""
         own = state_scores(np.asarray(fields, dtype=float))
         peaks = own.max(axis=1, keepdims=True)
         own -= peaks

@@ -113,7 +113,7 @@ def sweep_block(
     """
     n_nodes, lanes = couplings.network.n_nodes, labels.shape[-1]
     if (
-        (labels.shape, labels.dtype, labels.flags.c_contiguous) != ((n_nodes, lanes), np.int8, True)
+        (labels.shape, labels.dtype.name, labels.flags.c_contiguous) != ((n_nodes, lanes), "int8", True)
         or lanes % WIDTH
         or fields.shape[::2] not in [(n_nodes, lanes), (n_nodes, 1)]
         or (free is not None and free.shape != labels.shape)
@@ -140,7 +140,7 @@ def sweep(
     turns: Ints | None = None,
     betas: Floats = _NO_BETAS,
 ) -> None:
-    """`sweep_block` with no checks, on streams that it advances, with other `turns` or lanes' `betas` if given."""
+    """`sweep_block` with no checks, on streams that it advances. It can take other `turns`, and `betas`."""
     turns = couplings.turns if turns is None else turns
     run = sweep_two_states if fields.shape[1] == 1 else sweep_any
     run(couplings.schedule, turns, fields, labels, int(sweeps), streams, free, betas)

@@ -248,7 +248,9 @@ class Model:
             positions_m=arrays.get("positions_m"),
             sites=arrays.get("sites"),
         )
-        given = {name: arrays[name][()] for name in (*_PARAMETERS, "threshold") if name in arrays}
+        given: dict[str, Any] = {
+            name: arrays[name][()] for name in (*_PARAMETERS, "threshold") if name in arrays
+        }
         if "threshold" in given:
             del given["intercept"]
         transform = LoadTransform(float(arrays["log_offset"]) if "log_offset" in arrays else None)

@@ -23,6 +23,16 @@ def components(network: Network, among: Bools | None = None) -> list[Ints]:
     return np.split(nodes[np.argsort(numbers, kind="stable")], np.cumsum(np.bincount(numbers))[:-1])
 
 
+def widen(network: Network, region: Bools, hops: int) -> Bools:
+    """(N,) the nodes within so many hops of a region."""
+    first, second = network.edges.T
+    for _ in range(hops):
+        touched = region[first] | region[second]
+        region = region.copy()
+        region[network.edges[touched]] = True
+    return region
+
+
 class Piece:
     """Some `nodes` of a network, renumbered in their order, with the `couplings` among them."""
 
@@ -36,12 +46,14 @@ class Piece:
         self.nodes = nodes
         names = tuple(network.names[node] for node in nodes.tolist())
         self.couplings = Couplings(Network(ends[within], names), whole.values[within])
-        self._border_inside = ends[border].max(axis=1)
-        self._border_outside = network.edges[border][~inside[border]]
-        self._border_values = whole.values[border]
+        self._outside = network.edges[border][~inside[border]]
+        places = ends[border].max(axis=1), np.arange(len(self._outside))
+        self._border = sparse.csr_array(
+            (whole.values[border], places), shape=(len(nodes), len(self._outside))
+        )
 
     def border_fields(self, labels: Ints, n_states: int) -> Floats:
-        """(n, q - 1) step fields that the nodes outside exert, given (N,) labels of the whole network."""
-        pull = np.zeros((len(self.nodes), n_states))
-        np.add.at(pull, (self._border_inside, labels[self._border_outside]), self._border_values)
-        return np.diff(pull, axis=1)
+        """(n, q - 1, ...) step fields that the nodes outside exert, given (N, ...) labels of all nodes."""
+        outside = labels[self._outside]
+        pulls = [self._border @ (outside == label).astype(float) for label in range(n_states)]
+        return np.diff(np.stack(pulls, axis=1), axis=1)

@@ -16,6 +16,7 @@ from cellfield.model.vector_math import new_streams
 # Visits to a node or a neighbour by one vector of lanes: about a minute.
 MAX_WORK = 2e10
 _MAX_STEPS = 2**21
+_SWEEPS_PER_SWAP = 2
 
 
 def temper(couplings: Couplings, fields: Floats, rng: np.random.Generator) -> Ints:
@@ -37,7 +38,17 @@ def temper(couplings: Couplings, fields: Floats, rng: np.random.Generator) -> In
     def run(steps: int) -> Floats:
         refusals = np.full(rungs - 1, 1e-3 * steps)
         state = labels, streams, lane_at, renewed
-        _exchange(couplings.schedule, couplings.turns, shared, ladder, *state, refusals, steps, rng)
+        _exchange(
+            couplings.schedule,
+            couplings.turns,
+            shared,
+            ladder,
+            *state,
+            refusals,
+            steps,
+            _SWEEPS_PER_SWAP,
+            rng,
+        )
         return refusals
 
     steps = total = 16
@@ -51,8 +62,8 @@ def temper(couplings: Couplings, fields: Floats, rng: np.random.Generator) -> In
         total += steps
         if total > min(_MAX_STEPS, MAX_WORK / (3 * vectors * (network.n_nodes + 2 * network.n_edges))):
             raise ConvergenceError(
-                f"No equilibrium draw: on {network.n_nodes} strongly coupled nodes, neither cluster moves nor "
-                "tempering forgot their start. run_chains gives the states reached from a start of your choice."
+                f"No equilibrium draw: on {network.n_nodes} strongly coupled nodes, no sampler forgot its "
+                "start. run_chains gives the states that are reached from a start of your choice."
             )
 
 
@@ -68,6 +79,7 @@ def _exchange(
     renewed: Ints,
     refusals: Floats,
     steps: int,
+    sweeps: int,
     rng: np.random.Generator,
 ) -> None:
     rungs = len(ladder)
@@ -77,9 +89,9 @@ def _exchange(
         for rung in range(rungs):
             betas[lane_at[rung]] = ladder[rung]
         if fields.shape[1] == 1:
-            sweep_two_states(schedule, turns, fields, labels, np.int64(2), streams, all_free, betas)
+            sweep_two_states(schedule, turns, fields, labels, sweeps, streams, all_free, betas)
         else:
-            sweep_any(schedule, turns, fields, labels, np.int64(2), streams, all_free, betas)
+            sweep_any(schedule, turns, fields, labels, sweeps, streams, all_free, betas)
         renewed[lane_at[0]] = True
         log_weights(schedule, fields, labels, scores)
         for rung in range(step % 2, rungs - 1, 2):

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+from model.truth import Enumeration, random_case, slow_gibbs
+from numba import njit
+from scipy.special import expit
+from scipy.stats import kstest
+
+from cellfield import InputError, Model, Network
+from cellfield.model import Engine, vector_math
+from cellfield.model.gibbs import LANES, Couplings, sweep_block
+from cellfield.model.simd import WIDTH, load, store
+
+
+def apply(function, values):
+    @njit
+    def run(values, out):
+        for place in range(0, len(values), WIDTH):
+            store(out, (place,), function(load(values, (place,))))
+
+    out = np.empty(len(values), np.float32)
+    run(values, out)
+    return out.astype(float)
+
+
+def test_exp_and_log_keep_their_error_bounds():
+    x = np.linspace(-80, 0, 2**20, dtype=np.float32)
+    np.testing.assert_allclose(apply(vector_math.exp, x), np.exp(x.astype(float)), rtol=1e-5)
+    x = np.geomspace(2.0**-33, 2.0**33, 2**20, dtype=np.float32)
+    np.testing.assert_allclose(apply(vector_math.log, x), np.log(x.astype(float)), rtol=0, atol=3e-6)
+
+
+def test_both_tails_of_the_noise_keep_their_small_probabilities():
+    ranks = np.geomspace(1, 2**31, 2**16).astype(np.uint32) - 1
+    for sign, bit in [(1, 0), (-1, 2**31)]:
+        noise = apply(vector_math.logistic_noise, ranks + np.uint32(bit))
+        np.testing.assert_allclose(expit(-sign * noise), (ranks + 0.5) / 2**32, rtol=1e-5)
+
+
+@pytest.mark.parametrize("field", [-5.0, 5.0])
+def test_rare_states_turn_up(field):
+    states = Model(Network.from_edges([], 10_000), intercept=field).run_chains(np.zeros(10_000), 1024, 1)
+    assert (states == -np.sign(field)).mean() == pytest.approx(expit(-10), rel=0.15)
+
+
+def test_chains_are_independent():
+    states = Model(Network.from_edges([], 5000)).run_chains(np.zeros(5000), sweeps=40)
+    assert kstest(np.corrcoef(states)[np.triu_indices(64, 1)] * 5000**0.5, "norm").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("n_states", [2, 3])
+def test_one_sweep_matches_the_slow_twin(n_states):
+    network, coupling, fields = random_case(0, n_states)
+    slow = np.zeros((20_000, 7), int)
+    slow_gibbs(
+        network, coupling, fields, slow, Couplings(network, coupling).schedule.nodes, np.random.default_rng(0)
+    )
+    fast = Engine(network, coupling, n_states).run_chains(fields[None], 20_000, 1, start="good")
+    for label in range(n_states):
+        np.testing.assert_allclose((fast == label).mean(axis=0), (slow == label).mean(axis=0), atol=0.02)
+
+
+@pytest.mark.parametrize("n_states", [2, 3])
+@pytest.mark.parametrize("order", ["fixed", "random"])
+def test_chains_reach_the_distribution(n_states, order):
+    network, coupling, fields = random_case(1, n_states, scale=0.5)
+    labels = Engine(network, coupling, n_states, {2: 1}).run_chains(fields[None], 20_000, 100, order=order)
+    assert Enumeration(network, coupling, fields, {2: 1}).p_value(labels) > 1e-3
+
+
+@pytest.mark.parametrize("n_states", [2, 3])
+def test_a_block_changes_only_its_free_labels(n_states):
+    network, coupling, fields = random_case(2, n_states, scale=0.5)
+    couplings, block = Couplings(network, coupling), np.repeat(fields[:, :, None], LANES, axis=2)
+    free = np.ones((7, LANES), dtype=bool)
+    free[3, ::2] = False
+    labels = np.ones((200, 7, LANES), np.int8)
+    for number, one in enumerate(labels):
+        sweep_block(couplings, block, one, 50, (0, number), free)
+    for first, held in enumerate([{3: 1}, None]):
+        draws = labels[:, :, first::2].transpose(0, 2, 1).reshape(-1, 7)
+        assert Enumeration(network, coupling, fields, held).p_value(draws) > 1e-3
+    with pytest.raises(InputError, match="int8"):
+        sweep_block(couplings, block, labels[0, :5], 1, 0)
+
+
+def test_a_random_sweep_misses_one_node_in_e():
+    model = Model(Network.from_edges([], 10_000), intercept=50)
+    states = model.run_chains(np.zeros(10_000), sweeps=1, start="good", order="random")
+    assert (states < 0).mean() == pytest.approx(1 / np.e, abs=0.01)
+
+
+def test_chains_stay_in_the_phase_that_they_start_in():
+    model, start = Model(Network.square(10, 10), 1.0), np.repeat([[1], [-1], [1]], 100, axis=1)
+    assert np.sign(model.run_chains(np.zeros(100), start=start).mean(axis=1)).tolist() == [1, -1, 1]
+    assert model.run_chains(np.zeros(100), start="bad").mean() > 0.95

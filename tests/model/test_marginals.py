@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from model.truth import Enumeration, clique, clique_counts
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from cellfield import Model, Network
+from cellfield.model import Elimination, Engine
+from cellfield.model.averages import average_chains
+from cellfield.model.cliques import Cliques
+from cellfield.model.equilibrium import Sampler
+from cellfield.model.gibbs import Couplings
+
+SHOCKS = np.linspace(-7, 7, 2801)
+DENSITY = np.exp(-(SHOCKS**2) / 2) / np.exp(-(SHOCKS**2) / 2).sum()
+
+
+@pytest.mark.parametrize(
+    ("n_states", "side", "coupling", "spread", "shock_sd"),
+    [(2, 12, 0.1, 1, 0), (2, 12, -0.3, 1, 0), (2, 12, 1, 0.02, 0), (2, 12, 1, 0.8, 0), (2, 11, 0.3, 1, 0.5),
+     (2, 11, 0.8, 0.2, 0.3), (3, 8, 0.3, 0.5, 0), (3, 8, 0.8, 0.1, 0)],
+)  # fmt: skip
+def test_sampled_marginals_are_near_the_exact_ones(n_states, side, coupling, spread, shock_sd):
+    model = Model(Network.square(side, side), coupling, 1, n_states=n_states, shock_sd=shock_sd)
+    loads = np.random.default_rng(0).normal(0, spread, side**2)
+    errors = model.state_probabilities(loads) - model.state_probabilities(loads, "exact")
+    assert 0 < np.sqrt((errors**2).mean()) < 0.02
+    assert np.abs(errors).max() < 0.06
+
+
+def test_dense_spots_of_a_large_network():
+    network = Network.random(2000, 6)
+    fields = np.random.default_rng(0).uniform(-0.5, 0.5, (1, 2000, 1))
+    truth = Elimination(network).moments(0.18, fields).marginals
+    sampled = average_chains(Sampler(Couplings(network, 0.18), 2), fields, np.zeros(16), np.full(16, 1 / 16))
+    errors = sampled.mean(axis=(2, 3)) - truth
+    assert 0 < np.sqrt((errors**2).mean()) < 0.012
+    assert np.abs(errors).max() < 0.07
+
+
+def test_a_row_does_not_depend_on_the_others():
+    model = Model(Network.square(15, 15), 0.3, 1, 0.5, shock_sd=0.2)
+    loads = np.random.default_rng(0).random((5, 225))
+    np.testing.assert_allclose(model.bad_probability(loads)[3], model.bad_probability(loads[3]), atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["auto", "mean_field"])
+def test_the_shock_is_integrated_out_even_for_rare_states(method):
+    fields = np.array([-8, -2, 0.3])
+    model = Model(Network.from_edges([], 3), sensitivity=1, shock_sd=0.6)
+    truth = expit(2 * (fields[:, None] + 0.6 * SHOCKS)) @ DENSITY
+    np.testing.assert_allclose(model.bad_probability(fields, method), truth, rtol=1e-3)
+
+
+def test_sampled_marginals_resolve_rare_states():
+    probabilities = Model(Network.square(20, 20, periodic=True), 0.2, intercept=-9).bad_probability(
+        np.zeros(400)
+    )
+    np.testing.assert_allclose(probabilities, expit(-19.6), rtol=1e-3)
+
+
+@pytest.mark.parametrize("coupling", [-0.4, 0.1, 50])
+def test_cliques_match_enumeration(coupling):
+    fields = np.random.default_rng(0).normal(0, 1, (9, 1))
+    cliques, truth = (
+        Cliques(Couplings(clique(9), coupling), np.ones(9, bool)),
+        Enumeration(clique(9), coupling, fields),
+    )
+    block = np.repeat(fields[:, :, None], 16_000, axis=2).astype(np.float32)
+    np.testing.assert_allclose(cliques.marginals(block)[:, :, 0], truth.marginals, rtol=1e-4)
+    assert truth.p_value(cliques.draw(block, np.random.default_rng(0)).T) > 1e-3
+
+
+def test_a_site_that_tips_with_the_shock():
+    fields = np.linspace(-0.6, 0.2, 30)
+    shares = [clique_counts(0.3, fields + 0.5 * shock) @ np.arange(31) / 30 for shock in SHOCKS]
+    observed = Model(clique(30), 0.3, 1, shock_sd=0.5).bad_probability(fields).mean()
+    assert observed == pytest.approx(shares @ DENSITY, abs=1e-4)
+
+
+def test_components_of_every_kind_together():
+    parts = [Network.square(11, 11).edges, clique(20).edges + 121, [[141, 142]]]
+    model = Model(Network.from_edges(np.concatenate(parts), 144), 0.1, 1, shock_sd=0.3, held={0: 1, 125: -1})
+    loads = np.random.default_rng(0).normal(size=144)
+    shares = (model.sample(np.tile(loads, (4000, 1))) > 0).mean(axis=0)
+    np.testing.assert_allclose(model.bad_probability(loads), shares, atol=0.035)
+    assert shares[[0, 125]].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("n_states", [2, 3])
+def test_mean_field_is_exact_on_a_tree(n_states):
+    rng = np.random.default_rng(0)
+    network = Network.from_edges([(node, rng.integers(node)) for node in range(1, 8)], 8)
+    coupling, fields = rng.normal(size=7), rng.normal(size=(8, n_states - 1))
+    marginals = Engine(network, coupling, n_states, {4: 1}).mean_field(fields[None])[0]
+    np.testing.assert_allclose(marginals, Enumeration(network, coupling, fields, {4: 1}).marginals, atol=2e-4)
+
+
+def test_mean_field_follows_both_branches_of_the_bethe_solution():
+    engine, fields = Engine(Network.square(8, 8, periodic=True), 0.5), np.zeros((1, 64, 1))
+    message = brentq(lambda u: u - np.arctanh(np.tanh(0.5) * np.tanh(3 * u)), 0.01, 1)
+    upper = engine.mean_field(fields, "bad")
+    np.testing.assert_allclose(upper[..., 1], expit(8 * message), atol=1e-4)
+    np.testing.assert_allclose(engine.mean_field(fields, "good")[..., 0], expit(8 * message), atol=1e-4)
+    assert (
+        engine.mean_field(fields - 0.05, upper)[..., 1].min()
+        > 0.9
+        > engine.mean_field(fields - 0.05)[..., 1].max()
+    )
