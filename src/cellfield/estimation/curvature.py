@@ -1,5 +1,7 @@
 """Newton's linear system, with the snapshots' shocks eliminated."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
@@ -51,21 +53,27 @@ class Curvature:
         return np.stack([self.solve(row, 1e-6) for row in right_sides])
 
     def solve(self, right_side: Floats, tolerance: float = 1e-4) -> Floats:
-        design, shared = self._design, self._design.n_shared
-        if not design.deviations:
+        if not self._design.deviations:
             return np.asarray(self._corner_inverse @ right_side)
-        inverse_diagonal = 1 / (self.information + self._penalties)
+        return self.solve_nearby(self.multiply, right_side, tolerance)
 
-        def multiply(vector: Floats) -> Floats:
-            product = design.transposed @ (self._slots @ (design.matrix @ vector)) + self._penalties * vector
-            return np.asarray(product - self._projection @ (self._absorbed @ (vector @ self._projection)))
+    def multiply(self, vector: Floats) -> Floats:
+        design = self._design
+        product = design.transposed @ (self._slots @ (design.matrix @ vector)) + self._penalties * vector
+        return np.asarray(product - self._projection @ (self._absorbed @ (vector @ self._projection)))
+
+    def solve_nearby(
+        self, multiply: Callable[[Floats], Floats], right_side: Floats, tolerance: float
+    ) -> Floats:
+        """Solve with a matrix that resembles this one, by conjugate gradients."""
+        shared, inverse_diagonal = self._design.n_shared, 1 / (self.information + self._penalties)
 
         def precondition(vector: Floats) -> Floats:
             scaled = inverse_diagonal * vector
             scaled[:shared] = self._corner_inverse @ vector[:shared]
             return scaled
 
-        shape = (design.n_parameters,) * 2
+        shape = (len(right_side),) * 2
         solution, _ = cg(
             LinearOperator(shape, multiply, dtype=float),
             right_side,

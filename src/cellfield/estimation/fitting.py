@@ -11,6 +11,7 @@ from cellfield.compute import Progress
 from cellfield.errors import CellfieldWarning, InputError, nearest_choice
 from cellfield.estimation.design import Design
 from cellfield.estimation.flags import separation
+from cellfield.estimation.full import full_where_it_helps, maximise
 from cellfield.estimation.history import History
 from cellfield.estimation.holdout import MIN_SNAPSHOTS
 from cellfield.estimation.inputs import as_labels, as_loads, time_order
@@ -21,6 +22,11 @@ from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import COUPLING_TERMS, LOAD_TERMS, STRUCTURES, Term
 from cellfield.estimation.unknown import draw_first
 from cellfield.network import Network, as_network
+
+_SHOCK_KEEPS_PSEUDO = (
+    "These data have a shared shock, which the full likelihood does not cover and would mistake for coupling. "
+    'The fit is by pseudo-likelihood. To ignore the shock, name a structure, such as structure="node".'
+)
 
 
 def fit(
@@ -59,11 +65,18 @@ def fit(
         solution, trials = choose_terms(history, values, possible, seed, progress or (lambda share: None))
     else:
         solution = settle(Solution.first(Design(history, STRUCTURES[structure] & possible)), seed)
-    if progress:
-        progress(1.0)
+    full = None
     if cause := separation(solution):
         warnings.warn(cause, CellfieldWarning, stacklevel=2)
-    return Fit(solution, "pseudo", trials, order, seed)
+    elif method == "auto":
+        full = full_where_it_helps(solution, seed)
+    elif method == "full" and solution.has_shock:
+        warnings.warn(_SHOCK_KEEPS_PSEUDO, CellfieldWarning, stacklevel=2)
+    elif method == "full":
+        full = maximise(solution, seed)
+    if progress:
+        progress(1.0)
+    return Fit(full or solution, "full" if full else "pseudo", trials, order, seed)
 
 
 def checked_history(

@@ -1,5 +1,6 @@
 """Scoring a set of terms on blocks of time that its fit did not see."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,11 +26,17 @@ def fold_numbers(n_snapshots: int) -> Ints:
     return np.arange(n_snapshots) * MIN_SNAPSHOTS // n_snapshots % N_FOLDS
 
 
+def pseudo_refit(whole: Solution, rows: Bools) -> Solution:
+    start = replace(whole, tilt=whole.tilt * rows.mean())
+    return solve(start, scope=Scope(rows), tolerance=_FOLD_TOLERANCE)
+
+
 @dataclass(frozen=True)
 class CrossFit:
     """A fit to all snapshots, and its refits that each leave one fold out."""
 
     whole: Solution
+    refit: Callable[[Solution, Bools], Solution] = pseudo_refit
 
     @cached_property
     def folds(self) -> Ints:
@@ -37,11 +44,7 @@ class CrossFit:
 
     @cached_property
     def refits(self) -> list[Solution]:
-        start = replace(self.whole, tilt=self.whole.tilt * (1 - 1 / N_FOLDS))
-        return [
-            solve(start, scope=Scope(self.folds != fold), tolerance=_FOLD_TOLERANCE)
-            for fold in range(N_FOLDS)
-        ]
+        return [self.refit(self.whole, self.folds != fold) for fold in range(N_FOLDS)]
 
     @cached_property
     def losses(self) -> Floats:

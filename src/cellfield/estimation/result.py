@@ -9,6 +9,7 @@ import numpy as np
 from cellfield.arrays import Floats, Ints
 from cellfield.estimation.checks import FitCheck, check_fit
 from cellfield.estimation.flags import Estimate, Note, separation, shortage
+from cellfield.estimation.full import full_uncertainty, maximise
 from cellfield.estimation.holdout import MIN_SNAPSHOTS, CrossFit
 from cellfield.estimation.intervals import Uncertainty, pseudo_uncertainty
 from cellfield.estimation.selection import Trial
@@ -107,7 +108,10 @@ class Fit:
         """The check of fit on held-out time, or None if there are too few snapshots to hold any out."""
         if self._design.history.n_snapshots < MIN_SNAPSHOTS:
             return None
-        return check_fit(CrossFit(self._solution), self._order, self._seed)
+        crossfit = CrossFit(self._solution)
+        if self.method == "full":
+            crossfit = replace(crossfit, refit=lambda whole, rows: maximise(whole, self._seed, rows=rows))
+        return check_fit(crossfit, self._order, self._seed)
 
     @cached_property
     def notes(self) -> tuple[Note, ...]:
@@ -147,7 +151,7 @@ class Fit:
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:
-        return pseudo_uncertainty(self._solution, self._seed)
+        return (full_uncertainty if self.method == "full" else pseudo_uncertainty)(self._solution, self._seed)
 
     @cached_property
     def _separation(self) -> str:
