@@ -77,7 +77,7 @@ def alarm_finding(scores: pl.DataFrame, episodes: pl.DataFrame, rate: float, clo
     judged, alarms = scores["p_value"].count(), int(scores["alarm"].sum())
     tally = (
         f"{alarms:,} of {judged:,} {clock.unit}s raised an alarm for too many bad cells. "
-        f"Chance alone may raise up to about {rate * judged:,.0f}."
+        f"Chance alone would raise around {rate * judged:,.0f}, or fewer in a small network."
     )
     marked = episodes.filter(pl.col("p_value") < _STANDS_OUT / max(judged, 1))
     if marked.is_empty():

@@ -28,6 +28,8 @@ class Monitor:
         if not 0 < false_alarm_rate < 0.5:
             raise InputError(f"The false alarm rate must lie between 0 and 0.5, not {false_alarm_rate}.")
         self.model, self.false_alarm_rate = model, false_alarm_rate
+        # Calibration learns what the shock does to the count, which is cheaper than integrating it out.
+        self._unshocked = model.replace(shock_sd=0.0)
         self._scatter: CountScatter | None = None
         self._fewest_known = 1.0
 
@@ -115,7 +117,7 @@ class Monitor:
             block = rows[start : start + length]
             known = (labels[block] >= 0) & ~np.isnan(loads[block])
             bad = known & (labels[block] == self.model.n_states - 1)
-            chances = self.model.bad_probability(loads[block], method="mean_field")
+            chances = self._unshocked.bad_probability(loads[block], method="mean_field")
             yield from zip(block, bad, known, chances, strict=True)
 
     def _counts(self, labels: Ints, loads: Floats) -> tuple[Ints, Ints, Floats]:

@@ -63,7 +63,7 @@ def _markers(
         + ("no data" if np.isnan(shares[node]) else f"{title}: {shares[node]:.1%}")
         for node in placed
     ]
-    scale = {"color": charts.numbers(shares[placed]), "cmin": 0} | _colours(title)
+    scale = {"color": charts.numbers(shares[placed])} | _colours(title)
     marker = {"size": size, "line": {"color": charts.GREY, "width": 0.5}} | scale
     cells = {
         "mode": "markers",
@@ -90,7 +90,7 @@ def _squares(km: Floats, shares: Floats, title: str) -> Trace:
     means = sums / np.where(counts, counts, np.nan)
     grid = {"x0": side / 2, "y0": side / 2, "dx": side, "dy": side, "z": list(map(charts.numbers, means))}
     hover = {"hoverongaps": False, "hovertemplate": "%{z:.1%}<extra></extra>"}
-    return {"type": "heatmap", "zmin": 0} | grid | hover | _colours(title)
+    return {"type": "heatmap"} | grid | hover | _colours(title)
 
 
 def _colours(title: str) -> dict[str, object]:
