@@ -64,3 +64,12 @@ def test_a_wide_network_is_refused(network):
     assert not plan.affordable
     with pytest.raises(InputError, match="too wide"):
         plan.log_partition(0.1, np.zeros((1, network.n_nodes, 1)))
+
+
+def test_renumbering_a_large_network_changes_nothing(monkeypatch):
+    monkeypatch.setattr("cellfield.model.engine._CACHED_NODES", 0)
+    network, coupling, fields = random_case(3, 3)
+    engine, truth = Engine(network, coupling, 3, {5: 2}), Enumeration(network, coupling, fields, {5: 2})
+    assert engine.log_partition(fields[None]) == pytest.approx([truth.log_z])
+    np.testing.assert_allclose(engine.marginals(fields[None])[0], truth.marginals, atol=1e-12)
+    assert truth.p_value(engine.run_chains(fields[None], 5000, 200)) > 1e-3

@@ -16,11 +16,14 @@ from cellfield.model.equilibrium import Sampler
 from cellfield.model.exact import Elimination, Solver
 from cellfield.model.gibbs import Couplings, Seed, generator, seed_words, sweep
 from cellfield.model.mean_field import BeliefPropagation
-from cellfield.model.pieces import Piece
+from cellfield.model.pieces import Piece, band_order
 from cellfield.model.shock import integrate_shock, with_shocks
 from cellfield.model.simd import WIDTH
 from cellfield.model.vector_math import new_streams
 from cellfield.network import Network
+
+# A larger network outgrows the cache, and runs several times faster with neighbours numbered alike.
+_CACHED_NODES = 20_000
 
 
 class _Parts(NamedTuple):
@@ -47,9 +50,12 @@ class Engine:
         self._held_labels = np.zeros(network.n_nodes, np.int8)
         self._free: Any = slice(None)
         self._border: Floats | None = None
-        if held:
+        large = network.n_nodes > _CACHED_NODES
+        if held or large:
+            held = held or {}
             self._held_labels[list(held)] = list(held.values())
-            piece = Piece(self._whole, np.setdiff1d(np.arange(network.n_nodes), list(held)))
+            nodes = band_order(network) if large else np.arange(network.n_nodes)
+            piece = Piece(self._whole, nodes[~np.isin(nodes, list(held))])
             self._free, self._couplings = piece.nodes, piece.couplings
             self._border = piece.border_fields(self._held_labels, n_states)
         self._n_free = self._couplings.network.n_nodes
@@ -225,7 +231,7 @@ class Engine:
             raise InputError(f"Each row of step fields must have the shape {shape}, not {fields.shape[1:]}.")
         if not (np.abs(fields) < 1e30).all():
             raise InputError("The fields are not finite, or are beyond 1e30. Check the units of the loads.")
-        return fields if self._border is None else fields[:, self._free] + self._border
+        return fields if self._border is None else fields.take(self._free, axis=1) + self._border
 
     def _held_marginals(self, n_rows: int, labels: int | slice) -> Floats:
         row = np.eye(self.n_states)[self._held_labels][:, labels]

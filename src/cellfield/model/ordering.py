@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from cellfield.model.pieces import adjacency_matrix, components
+from cellfield.model.pieces import band_order, components
 from cellfield.network import Network
 
 # A component with more independent cycles is taken to be too wide, since the search would take seconds.
@@ -32,7 +31,7 @@ def count_entries(buckets: list[Bucket], n_states: int) -> int:
 def find_order(network: Network, n_states: int, entries_per_node: float, pooled: bool) -> list[Bucket]:
     """Buckets for the components that fit the budget: each its own share of it, or else one `pooled` sum."""
     starts, neighbours = network.adjacency.starts.tolist(), network.adjacency.nodes.tolist()
-    band = np.argsort(reverse_cuthill_mckee(adjacency_matrix(network), symmetric_mode=True)).tolist()
+    band = np.argsort(band_order(network)).tolist()
     budget = entries_per_node * network.n_nodes
     buckets: list[Bucket] = []
     for component in components(network):

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.model.gibbs import Couplings
@@ -12,6 +12,11 @@ from cellfield.network import Network
 def adjacency_matrix(network: Network) -> sparse.csr_array:
     starts, nodes, _ = network.adjacency
     return sparse.csr_array((np.ones(len(nodes)), nodes, starts), shape=(network.n_nodes, network.n_nodes))
+
+
+def band_order(network: Network) -> Ints:
+    """The nodes in an order that keeps neighbours close."""
+    return reverse_cuthill_mckee(adjacency_matrix(network), symmetric_mode=True)
 
 
 def components(network: Network, among: Bools | None = None) -> list[Ints]:
