@@ -25,7 +25,7 @@ _AVERAGED_STEPS, _AVERAGED_DRAWS = 6, 6
 _INTERVAL_DRAWS = 24
 # Sums of |coupling| around a node, on average, from which the full likelihood repays its cost.
 _STRONG_FOR_EXACT, _STRONG_FOR_DRAWS = 1.0, 1.6
-_MAX_EXACT_ENTRIES, _MAX_DRAWN_STATES = 2e8, 5e5
+_MAX_EXACT_ENTRIES, _MAX_DRAWN_STATES = 2e8, 1e6
 
 
 def full_where_it_helps(start: Solution, seed: int) -> Solution | None:

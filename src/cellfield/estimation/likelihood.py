@@ -14,11 +14,15 @@ from cellfield.compute import map_threads
 from cellfield.estimation.design import Design
 from cellfield.estimation.history import Block
 from cellfield.estimation.terms import Term
-from cellfield.model import Engine
+from cellfield.model.blocks import as_lanes, as_rows
+from cellfield.model.clusters import cluster_step
 from cellfield.model.exact import Elimination
+from cellfield.model.gibbs import Couplings
+from cellfield.model.vector_math import new_streams
 
 _MAX_SCATTER_VALUES = 2e7
 _CLAMP_MARGIN = 20.0
+_CLUSTER_STEPS_PER_DRAW = 4
 # Past this many table entries per node, Monte Carlo is the cheaper way.
 _MAX_ENTRIES_PER_NODE = 2048
 
@@ -79,36 +83,48 @@ class Likelihood:
             design.edge_couplings(parameters),
             design.without_coupling(design.matrix @ parameters),
         )
-        engine = Engine(history.network, couplings, history.n_states)
         clamp = _CLAMP_MARGIN + history.network.degrees.max() * np.abs(couplings).max(initial=0)
         columns = max(int(_MAX_SCATTER_VALUES / len(parameters) / len(history.blocks)), 1)
 
         def of_block(block: Block) -> tuple[Floats, Floats, Floats]:
             used = block.scored.any(axis=0) & (True if self._rows is None else block.padded(self._rows) > 0)
             lanes = np.flatnonzero(used)
+            if not len(lanes):
+                nothing = np.empty((len(parameters), 0))
+                return (
+                    nothing if directions is None else np.zeros((len(directions), block.length)),
+                    nothing,
+                    nothing,
+                )
             labels = block.labels[:, lanes].T
             fields = np.diff(
                 design.logits(block, block.labels, uncoupled)[..., lanes], axis=0
             ).T / np.float64(2)
 
-            def expectation(fields: Floats, key: int) -> tuple[Floats, Floats]:
-                drawn = engine.draw(np.tile(fields, (draws, 1, 1)), (*seed, block.rows.start, key))
-                each = [self._of_labels(block, lanes, one) for one in drawn.reshape(draws, *labels.shape)]
+            rng = np.random.default_rng((*seed, block.rows.start))
+
+            def expectation(fields: Floats, start: Ints) -> tuple[Floats, Floats, Ints]:
+                """The statistics' mean and scatter under these fields, and the last draw."""
+                if self.exact:
+                    tiled = self._plan.draw(couplings, np.tile(fields, (draws, 1, 1)), rng)
+                    drawn = list(tiled.reshape(draws, *start.shape))
+                else:
+                    drawn = _chain(Couplings(history.network, couplings), fields, start, draws, rng)
+                each = [self._of_labels(block, lanes, one) for one in drawn]
                 scatter = _scatter(np.stack(each, axis=2), columns) if draws else np.empty((0, 0))
                 if not self.exact:
-                    return np.mean(each, axis=0), scatter
+                    return np.mean(each, axis=0), scatter, drawn[-1]
                 _, marginals, agreement = self._plan.moments(couplings, fields)
                 above = np.cumsum(marginals[..., :0:-1], axis=2)[..., ::-1]
-                return self._statistics(block, lanes, above.T, agreement.T), scatter
+                return self._statistics(block, lanes, above.T, agreement.T), scatter, start
 
-            expected, scatter = expectation(fields, 0)
             if len(block.copies) == 1:
-                observed, hidden = self._of_labels(block, lanes, labels), scatter[:, :0]
+                observed, hidden = self._of_labels(block, lanes, labels), np.empty((len(parameters), 0))
             else:
                 pull = np.where(labels[..., None] > np.arange(history.n_states - 1), clamp, -clamp)
-                observed, hidden = expectation(
-                    np.where(block.state_known[:, lanes].T[..., None], pull, fields), 1
-                )
+                clamped = np.where(block.state_known[:, lanes].T[..., None], pull, fields)
+                observed, hidden, labels = expectation(clamped, labels)
+            expected, scatter, _ = expectation(fields, labels)
             if directions is None:
                 return (observed - expected).sum(axis=1, keepdims=True), scatter, hidden
             score = np.zeros((len(directions), block.length))
@@ -128,6 +144,23 @@ class Likelihood:
         per_slot = [*above, *(level * load[:, lanes] for load in self._load_features[block.rows.start])]
         fields = sum(rows @ values for rows, values in zip(self._from_fields, per_slot, strict=True))
         return np.asarray(2 * fields + self._from_edges @ agree)
+
+
+def _chain(
+    couplings: Couplings, fields: Floats, start: Ints, draws: int, rng: np.random.Generator
+) -> list[Ints]:
+    """Successive (L, N) states of cluster chains that start at the data.
+
+    At the true parameters the data are equilibrium draws, so the score has mean zero however short the
+    chains are. Slow mixing costs precision, which the intervals show, and brings no bias.
+    """
+    own, labels, drawn = as_lanes(fields), as_lanes(start, np.int8), []
+    streams = new_streams(rng, labels.shape[1])
+    for _ in range(draws):
+        for _ in range(_CLUSTER_STEPS_PER_DRAW):
+            cluster_step(couplings, own, labels, streams, rng)
+        drawn.append(as_rows(labels, len(start)).copy())
+    return drawn
 
 
 def _scatter(statistics: Floats, most: int) -> Floats:
