@@ -114,8 +114,8 @@ def _refine(
     """Average one row's noisy regions anew, inside a border that has mixed. False if they are wide."""
     network = sampler.couplings.network
     noisy = widen(network, gaps > _LARGEST_GAP, 1)
-    region = np.flatnonzero(widen(network, noisy, 2))
-    if not 0 < len(region) < network.n_nodes / 2:
+    region = np.flatnonzero(widen(network, noisy, 3))
+    if not 0 < len(region) < network.n_nodes / 2 or (gaps[~noisy] ** 2).mean() > _STANDARD_ERROR**2:
         return False
     piece = Piece(sampler.couplings, region)
     # Both starts get the same border, or its noise would pass for a failure to mix.

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.compute import inline_kernel, kernel
 from cellfield.errors import InputError
-from cellfield.model.simd import WIDTH, Vector, convert, load, store, where
+from cellfield.model.simd import WIDTH, Vector, convert, load, store, view, where
 from cellfield.model.vector_math import (
     exp,
     load_stream,
@@ -30,6 +30,8 @@ UNKNOWN = -1
 
 Seed: TypeAlias = int | tuple[int, ...] | np.random.Generator
 
+# Tables of probabilities beat a logarithm up to this degree, and repay their making after so many sweeps.
+_TABLE_DEGREE, _TABLE_SWEEPS = 6, 20
 _ALL_FREE = np.empty((0, 0), np.int8)
 _NO_BETAS = np.empty(0, np.float32)
 
@@ -79,6 +81,12 @@ class Couplings:
         chances = -np.expm1(-2 * np.abs(self.values)) * (2**32 - 1)
         ends = np.array(self.network.edges, dtype=np.uint32, order="C")
         return ends, (self.values < 0).astype(np.uint8), chances.astype(np.uint32)
+
+    @cached_property
+    def suits_tables(self) -> bool:
+        """Whether all edges attract alike, and nodes have few of them."""
+        alike = self.values.size and self.values.min() == self.values.max() >= 0
+        return bool(alike and self.network.degrees.max() <= _TABLE_DEGREE)
 
     @cached_property
     def turns(self) -> Ints:
@@ -142,6 +150,10 @@ def sweep(
 ) -> None:
     """`sweep_block` with no checks, on streams that it advances. It can take other `turns`, and `betas`."""
     turns = couplings.turns if turns is None else turns
+    plain = fields.shape[1:] == (1, 1) and not (free.size or betas.size)
+    if plain and couplings.suits_tables and sweeps >= _TABLE_SWEEPS:
+        _sweep_by_tables(couplings.schedule, turns, fields, labels, int(sweeps), streams)
+        return
     run = sweep_two_states if fields.shape[1] == 1 else sweep_any
     run(couplings.schedule, turns, fields, labels, int(sweeps), streams, free, betas)
 
@@ -203,6 +215,37 @@ def sweep_two_states(
                 if free.size:
                     label = where(load(free, (node, lane)) == 0, load(labels, (node, lane)), label)
                 store(labels, (node, lane), label)
+        store_stream(streams, lane, stream)
+
+
+@kernel
+def _sweep_by_tables(
+    schedule: Schedule, turns: Ints, fields: Floats, labels: Ints, sweeps: int, streams: Ints
+) -> None:
+    """With one coupling and shared fields, a node has one probability for each count of bad neighbours.
+
+    They rise with the count, so the number of them that a random integer is below says how many it takes.
+    """
+    nodes, starts, neighbours, weights, _ = schedule
+    limits = np.empty(len(nodes) + len(neighbours), np.int32)
+    for turn in range(len(nodes)):
+        degree = np.int64(starts[turn + 1] - starts[turn])
+        for count in range(degree + 1):
+            log_odds = 2.0 * fields[nodes[turn], 0, 0] + weights[0] * (2 * count - degree)
+            limit = 2 * np.rint(2.0**31 / (1 + np.exp(-log_odds))) - 2.0**31
+            limits[starts[turn] + turn + count] = min(limit, 2.0**31 - 1)
+    for lane in range(0, labels.shape[1], WIDTH):
+        stream = load_stream(streams, lane)
+        for _sweep in range(sweeps):
+            for turn in turns:
+                bits, stream = next_bits(stream)
+                drawn = view(bits & 0xFFFFFFFE, np.int32)  # Even, so that the top limit means always.
+                below = convert(drawn < limits[starts[turn + 1] + turn], np.int32)
+                good = convert(0, np.int8)
+                for slot in range(starts[turn], starts[turn + 1]):
+                    good += 1 - load(labels, (neighbours[slot], lane))
+                    below += convert(drawn < limits[slot + turn], np.int32)
+                store(labels, (nodes[turn], lane), convert(below > convert(good, np.int32), np.int8))
         store_stream(streams, lane, stream)
 
 

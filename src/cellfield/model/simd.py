@@ -83,7 +83,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 @_intrinsic
 def convert(_: Any, value: Any, dtype: Any) -> Any:
-    """A vector of the NumPy type `dtype`, from a plain number, a mask, or signed integers and floats."""
+    """A vector of the NumPy type `dtype`, from a plain number, a mask, floats or narrower integers."""
     result = _VectorType(dtype.instance_type)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -93,8 +93,10 @@ def convert(_: Any, value: Any, dtype: Any) -> Any:
             cast = builder.zext
         elif isinstance(value.dtype, types.Float) and isinstance(result.dtype, types.Float):
             cast = builder.fpext
+        elif isinstance(value.dtype, types.Float):
+            cast = builder.fptosi
         else:
-            cast = builder.fptosi if isinstance(value.dtype, types.Float) else builder.sitofp
+            cast = builder.sitofp if isinstance(result.dtype, types.Float) else builder.sext
         return cast(values[0], context.get_value_type(result))
 
     return result(value, dtype), emit

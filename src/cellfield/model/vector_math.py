@@ -12,7 +12,7 @@ _ROOT_HALF_BITS = int(np.float32(0.5**0.5).view(np.int32))
 # Chebyshev interpolation is within a small factor of the best polynomial of its degree.
 _EXP2 = tuple(Chebyshev.interpolate(np.exp2, 5, [-0.5, 0.5]).convert(kind=Polynomial).coef)
 _LOG1P_OVER_X = tuple(
-    Chebyshev.interpolate(lambda x: np.log1p(x) / x, 6, [0.5**0.5 - 1, 2**0.5 - 1])
+    Chebyshev.interpolate(lambda x: np.log1p(x) / x, 5, [0.5**0.5 - 1, 2**0.5 - 1])
     .convert(kind=Polynomial)
     .coef
 )
@@ -35,10 +35,11 @@ def exp(x: Vector) -> Vector:
 
 @kernel
 def log(x: Vector) -> Vector:
-    """ln x for x from 2^-33 to 2^33, to an absolute error of 3e-6."""
+    """ln x for x from 2^-33 to 2^33, to an absolute error of 6e-6."""
     bits = view(x, np.int32) - _ROOT_HALF_BITS
     r, c = view((bits & 0x7FFFFF) + _ROOT_HALF_BITS, np.float32) - 1, _LOG1P_OVER_X
-    series = c[0] + r * (c[1] + r * (c[2] + r * (c[3] + r * (c[4] + r * (c[5] + r * c[6])))))
+    square = r * r  # Pairing the terms shortens the chain of steps that wait for each other.
+    series = c[0] + r * c[1] + square * (c[2] + r * c[3] + square * (c[4] + r * c[5]))
     return convert(bits >> 23, np.float32) * _LN2 + r * series
 
 
