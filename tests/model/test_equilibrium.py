@@ -11,7 +11,7 @@ from cellfield.model.blocks import as_lanes
 from cellfield.model.clusters import cluster_step
 from cellfield.model.equilibrium import Sampler
 from cellfield.model.gibbs import Couplings
-from cellfield.model.vector_math import new_streams
+from cellfield.vectors.vector_math import new_streams
 
 
 def sampler_draws(network, coupling, fields, count):

@@ -8,7 +8,7 @@ from scipy.stats import kstest
 from cellfield import InputError, Model, Network
 from cellfield.model import Engine, vector_math
 from cellfield.model.gibbs import LANES, Couplings, sweep_block
-from cellfield.model.simd import WIDTH, load, store
+from cellfield.vectors.simd import WIDTH, load, store
 
 
 def apply(function, values):

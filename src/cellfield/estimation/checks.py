@@ -11,6 +11,7 @@ from cellfield.estimation.pseudo import solve
 from cellfield.estimation.series import slow_components
 from cellfield.estimation.terms import COUPLING_TERMS, Term
 from cellfield.estimation.unknown import redraw
+from cellfield.seeds import generator
 
 # The second lowest and second highest of 39 draws enclose a fortieth one 90% of the time.
 _DRAWS, NOMINAL_COVERAGE = 39, 0.9
@@ -92,7 +93,7 @@ def _log_loss(crossfit: CrossFit, seed: int) -> float:
 def _simulated_shares(crossfit: CrossFit, seed: int) -> Floats:
     """(4, T) the observed share of bad cells, then the simulated mean, low end and high end."""
     history = crossfit.whole.design.history
-    worst, rng = history.n_states - 1, np.random.default_rng(seed)
+    worst, rng = history.n_states - 1, generator(seed)
     scored, bad = history.scored_sums(lambda _: 1), history.scored_sums(lambda block: block.labels == worst)
     usable = np.flatnonzero(scored)
     shares = np.full((4, history.n_snapshots), np.nan)

@@ -89,7 +89,9 @@ class Design:
         nodes = np.arange(self.history.network.n_nodes)
         slopes = self._columns(self.slots.starts[:-1] + self.slots.n_steps, nodes, 1.0, len(nodes))
         means = self.history.node_mean_loads[:, None]
-        return slopes - self._columns(self._intercept_slots, nodes[:, None], means, len(nodes))
+        return sparse.csr_array(
+            slopes - self._columns(self._intercept_slots, nodes[:, None], means, len(nodes))
+        )
 
     def _edge_couplings(self) -> sparse.csr_array:
         # Likewise, an edge's deviation acts on the neighbour's departure from its usual state.
@@ -98,7 +100,7 @@ class Design:
         usual = np.diff(self.history.node_state_shares, axis=1)[network.adjacency.nodes]
         bonds = self._columns(self.entry_slots, edges, 1.0, network.n_edges)
         offsets = self._columns(self._intercept_slots[self._owners], edges[:, None], usual, network.n_edges)
-        return bonds - offsets
+        return sparse.csr_array(bonds - offsets)
 
     @cached_property
     def _hessian_pattern(self) -> tuple[Ints, Ints]:

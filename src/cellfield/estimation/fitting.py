@@ -24,7 +24,7 @@ from cellfield.estimation.unknown import draw_first
 from cellfield.network import Network, as_network
 
 _SHOCK_KEEPS_PSEUDO = (
-    "These data have a shared shock, which the full likelihood does not cover and would mistake for coupling. "
+    "These data have a shared shock, which the full likelihood would mistake for coupling. "
     'The fit is by pseudo-likelihood. To ignore the shock, name a structure, such as structure="node".'
 )
 
@@ -44,13 +44,13 @@ def fit(
 
     Args:
         network: a `Network` of N nodes, or a NetworkX graph.
-        states: (T, N) bool, 0/1 or -1/+1, where the higher is bad; or 0 (good) to q - 1 (bad). NaN is unknown.
+        states: (T, N) bool, 0/1 or -1/+1, where the higher is bad; or 0 (good) to q - 1. NaN is unknown.
         loads: (T, N) in any unit, NaN where unknown; or None for a model without load.
         times: (T,) anything that sorts the rows in time. Without it they are consecutive.
         structure: "auto" keeps the terms that held-out time favours. The others add none: "uniform" is one
             coupling, sensitivity and threshold, unpenalised; "node" has a threshold and a sensitivity per
             node; "edge" has a coupling per edge and a threshold per node.
-        method: "pseudo" for pseudo-likelihood, "full" for likelihood, or "auto" for the latter where it helps.
+        method: "pseudo" for pseudo-likelihood, "full" for likelihood, or "auto" for "full" where it helps.
         seed: for the draws of unknown states, Monte Carlo likelihood and the check of fit.
         progress: called with the share of the work that is done.
     """

@@ -8,6 +8,7 @@ from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import Term
 
 _FEW_SNAPSHOTS, _FEW_EVENTS = 72, 100
+_MIN_EVENT_SNAPSHOTS, _MIN_EVENTS = 8, 20
 # A field this steep per standard deviation of load, or a coupling this strong, is worth looking into.
 _STEEP = 2.0
 
@@ -36,7 +37,7 @@ def separation(solution: Solution) -> str:
     design, history = solution.design, solution.design.history
     if np.abs(design.node_sensitivities(solution.coefficients)).max() > _STEEP and _load_separates(solution):
         return (
-            "The load separates the states perfectly, as it does when the rule is written on the load column. "
+            "The load separates the states perfectly, as when the rule is written on the load column. "
             "That leaves nothing for the neighbours to explain, and the sensitivity has no finite value. "
             "Use a measure of demand as the load, and a measure of quality or resource use in the rule."
         )
@@ -69,6 +70,20 @@ def _load_separates(solution: Solution) -> bool:
     return bool(np.all(highest[0] <= lowest[1]) or np.all(highest[1] <= lowest[0]))
 
 
+def scarcity(solution: Solution) -> str:
+    """Why there are too few events for any estimate to be a finding, or ""."""
+    history = solution.design.history
+    for state, name in ((history.n_states - 1, "bad"), (0, "good")):
+        events = history.scored_sums(lambda block, state=state: block.labels == state)  # type: ignore[misc]
+        snapshots = np.count_nonzero(events)
+        if events.sum() < _MIN_EVENTS or snapshots < min(_MIN_EVENT_SNAPSHOTS, history.n_snapshots / 2):
+            return (
+                f"There are too few data to tell: {events.sum():.0f} {name} cell-snapshots, "
+                f"in {snapshots} of {history.n_snapshots} snapshots."
+            )
+    return ""
+
+
 def shortage(solution: Solution) -> str:
     """Why the data are too few to rely on, or ""."""
     history = solution.design.history
@@ -79,5 +94,5 @@ def shortage(solution: Solution) -> str:
     elif history.state_counts[0] < _FEW_EVENTS:
         lack = f"a cell is good only {history.state_counts[0]} times"
     else:
-        return ""
+        return scarcity(solution)
     return f"There are too few data to rely on: {lack}. Treat every figure as rough, and add more days."

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.compute import kernel, map_threads
@@ -45,7 +44,7 @@ class Block:
     def width(self) -> int:
         return int(self.labels.shape[1])
 
-    def padded(self, per_snapshot: Floats) -> Floats:
+    def padded(self, per_snapshot: Floats | Bools) -> Floats:
         """This block's part of a (T,) series, as (width,)."""
         part = np.zeros(self.width)
         part[: self.length] = per_snapshot[self.rows]
@@ -162,22 +161,18 @@ class History:
         unknown = total = 0.0
         for block in self.blocks:
             if len(block.copies) > 1:
-                unknown += float(np.sum(self.neighbour_matrix @ ~block.state_known, where=block.scored))
+                unknown += float(np.sum(self.network.matrix @ ~block.state_known, where=block.scored))
         if unknown:
             total = sum(float(self.network.degrees @ block.scored.sum(axis=1)) for block in self.blocks)
         return unknown / max(total, 1.0)
 
-    @cached_property
-    def neighbour_matrix(self) -> sparse.csr_array:
-        starts, nodes, _ = self.network.adjacency
-        return sparse.csr_array(
-            (np.ones(len(nodes), np.float32), nodes, starts), shape=(len(starts) - 1,) * 2
-        )
+    def per_snapshot(self, work: Callable[[Block], Floats]) -> Floats:
+        """(..., T) from each block's (..., width or length), worked out on threads."""
+        return np.concatenate(list(map_threads(work, self.blocks)), axis=-1)[..., : self.n_snapshots]
 
     def scored_sums(self, values: Callable[[Block], Any]) -> Floats:
         """(T,) each snapshot's sum over its scored cells of a block's (N, width) values."""
-        sums = [np.sum(values(block) * block.scored, axis=0, dtype=float) for block in self.blocks]
-        return np.concatenate(sums)[: self.n_snapshots]
+        return self.per_snapshot(lambda block: np.sum(values(block) * block.scored, axis=0, dtype=float))
 
     def snapshots(self, rows: Ints) -> tuple[Floats, Bools]:
         """For R ascending rows, (R, N) loads in the user's units and (R, N) which cells are scored."""
@@ -245,7 +240,7 @@ def _store_loads(
             value = stored[node, lane] if is_known else np.float32(0)
             known[node, lane], stored[node, lane] = is_known, value
             count += is_known
-            total += value
+            total += float(value)
         sums[0, node], sums[1, node] = count, total
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from cellfield.arrays import Bools, Floats, Ints
-from cellfield.compute import map_threads
 from cellfield.estimation.history import Block
 from cellfield.estimation.pseudo import Scope, solve
 from cellfield.estimation.solution import Solution, shocked_chances
@@ -50,10 +49,8 @@ class CrossFit:
     def losses(self) -> Floats:
         """(T,) held-out log-loss of each snapshot's scored cells, given the others' states as now drawn."""
         _ = self.refits  # before the threads start
-        blocks = self.whole.design.history.blocks
-        return np.concatenate(
-            list(map_threads(lambda block: -np.log(self.chances(block)).sum(axis=0), blocks))
-        )
+        history = self.whole.design.history
+        return history.per_snapshot(lambda block: -np.log(self.chances(block)).sum(axis=0))
 
     def chances(self, block: Block) -> Floats:
         """(N, length) the held-out probability of each scored state given all other cells; 1 if unscored."""
@@ -87,7 +84,7 @@ class CrossFit:
         posterior += (np.log(weights) + points**2 / 2)[:, None]
         if Term.COUPLING in whole.design.terms:
             for log in logs:
-                log += history.neighbour_matrix @ log
+                log += history.network.matrix @ log
         logs *= -power.astype(np.float32)
         logs += (posterior - posterior.max(axis=0)).astype(np.float32)[:, None]
         logs -= logs.max(axis=0)

@@ -34,7 +34,8 @@ def as_labels(states: ArrayLike, network: Network) -> Ints:
                 f"States must be bool, 0/1, -1/+1, or whole numbers from 0 to at most {MAX_STATES - 1}, "
                 f"with NaN for unknown. Found {example}."
             )
-        has_minus, has_zero = has_minus or lowest < 0, has_zero or np.count_nonzero(coded) < coded.size
+        has_minus |= bool(lowest < 0)
+        has_zero |= bool(np.count_nonzero(coded) < coded.size)
         coded += coded < 0
         coded.flat[unknown] = -1
     if has_minus and (has_zero or labels.max() > 1):
@@ -72,7 +73,7 @@ def _as_table(table: Any, network: Network, what: str) -> np.ndarray:
     headers = [str(header) for header in getattr(table, "columns", ())]
     try:
         if np.ma.isMaskedArray(table):
-            table = table.astype(float).filled(np.nan)
+            table = np.ma.filled(table.astype(float), np.nan)
         values = np.asarray(table)
         if values.dtype == object:
             # Only pandas has `isna`, and only its missing value refuses to become a float.

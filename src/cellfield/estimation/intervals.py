@@ -11,7 +11,6 @@ import numpy as np
 from scipy import special
 
 from cellfield.arrays import Floats
-from cellfield.compute import map_threads
 from cellfield.estimation.history import Block
 from cellfield.estimation.pseudo import curvature_at, total_sums
 from cellfield.estimation.series import slow_components
@@ -37,9 +36,9 @@ class Uncertainty:
         """Half the interval of a weighted sum of the network-wide parameters."""
         components = slow_components(weights @ self.pulls)
         sampled, prior = float(components @ components), float(weights @ self.prior_covariance @ weights)
-        if not len(components):
-            # One snapshot has no spread to measure, so the cells are taken as independent.
-            sampled = float(weights @ self.directions[:, : len(weights)] @ weights)
+        # With few events the fit bends to each, and their pulls vanish. Independent cells set a floor.
+        floor = float(weights @ self.directions[:, : len(weights)] @ weights)
+        sampled = max(sampled, floor - prior)
         freedom = max(len(components), 1) * (1 + prior / max(sampled, 1e-300)) ** 2
         return float(special.stdtrit(min(freedom, 1e6), (1 + level) / 2) * np.sqrt(sampled + prior))
 
@@ -97,9 +96,9 @@ class _Influence:
                 scores[0] += 2 * states.ravel() @ residuals.sum(axis=1)
                 for score, each in zip(scores[1:], coefficients, strict=True):
                     score += np.einsum("knl,knl->l", residuals, design.logits(block, labels, each))
-            return scores[:, : block.length] / len(scenes)
+            return scores / len(scenes)
 
-        scores = np.concatenate(list(map_threads(of_block, design.history.blocks)), axis=1)
+        scores = design.history.per_snapshot(of_block)
         shock_gradient = scores[0] - solution.shock_penalties * solution.shocks.mean
         pulls = scores[1:] + shock_gradient * np.stack([self._shock_move(d) for d in self.directions])
         if self._swaps:

@@ -12,7 +12,7 @@ import numpy as np
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.compute import inline_kernel, kernel
-from cellfield.model.simd import WIDTH, Vector, any_of, convert, load, store, total, where
+from cellfield.vectors.simd import WIDTH, Vector, any_of, convert, load, store, total, where
 
 MAX_LOGIT = 256.0
 _MAX_VOTES = 127  # neighbours counted in one int8

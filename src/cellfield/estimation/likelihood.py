@@ -18,7 +18,8 @@ from cellfield.model.blocks import as_lanes, as_rows
 from cellfield.model.clusters import cluster_step
 from cellfield.model.exact import Elimination
 from cellfield.model.gibbs import Couplings
-from cellfield.model.vector_math import new_streams
+from cellfield.seeds import generator
+from cellfield.vectors.vector_math import new_streams
 
 _MAX_SCATTER_VALUES = 2e7
 _CLAMP_MARGIN = 20.0
@@ -101,7 +102,7 @@ class Likelihood:
                 design.logits(block, block.labels, uncoupled)[..., lanes], axis=0
             ).T / np.float64(2)
 
-            rng = np.random.default_rng((*seed, block.rows.start))
+            rng = generator(*seed, block.rows.start)
 
             def expectation(fields: Floats, start: Ints) -> tuple[Floats, Floats, Ints]:
                 """The statistics' mean and scatter under these fields, and the last draw."""
@@ -118,6 +119,7 @@ class Likelihood:
                 above = np.cumsum(marginals[..., :0:-1], axis=2)[..., ::-1]
                 return self._statistics(block, lanes, above.T, agreement.T), scatter, start
 
+            hidden: Floats
             if len(block.copies) == 1:
                 observed, hidden = self._of_labels(block, lanes, labels), np.empty((len(parameters), 0))
             else:

@@ -104,7 +104,7 @@ def solve(start: Solution, *, scope: Scope = ALL, tolerance: float = 1e-2) -> So
 
 
 def warmed(start: Solution) -> Solution:
-    """A few shared parameters are found almost as well from a sample of the nodes, at a fraction of the cost."""
+    """A few shared parameters are found almost as well from a sample of the nodes, and far faster."""
     history = start.design.history
     stride = min(
         _WARM_STRIDE, history.network.n_nodes // _WARM_NODES, history.state_counts.min() // _WARM_EVENTS

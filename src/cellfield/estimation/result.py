@@ -8,7 +8,7 @@ import numpy as np
 
 from cellfield.arrays import Floats, Ints
 from cellfield.estimation.checks import FitCheck, check_fit
-from cellfield.estimation.flags import Estimate, Note, separation, shortage
+from cellfield.estimation.flags import Estimate, Note, scarcity, separation, shortage
 from cellfield.estimation.full import full_uncertainty, maximise
 from cellfield.estimation.holdout import MIN_SNAPSHOTS, CrossFit
 from cellfield.estimation.intervals import Uncertainty, pseudo_uncertainty
@@ -16,6 +16,7 @@ from cellfield.estimation.selection import Trial
 from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import Term
 from cellfield.model import Model
+from cellfield.seeds import generator
 
 # An interval wider than this, either side, and than half its estimate, says nothing useful. Sensitivity is
 # per standard deviation of load here.
@@ -64,7 +65,7 @@ class Fit:
 
     @cached_property
     def threshold(self) -> Estimate:
-        """The common load at which the field favours the worst state. The interval is Fieller's, for a ratio."""
+        """The common load from which the field favours the worst state, with Fieller's interval."""
         design, scale, sensitivity = self._design, self._design.history.scale, self.sensitivity
         if Term.LOAD not in design.terms:
             return sensitivity
@@ -90,7 +91,7 @@ class Fit:
     def ratio_r(self) -> float:
         """Rajala and Ritala's R, as published: Σ|Σ neighbours' states| / Σ|load - threshold|.
 
-        It leaves out the coupling and the sensitivity and depends on the load's unit, so prefer the intervals.
+        It leaves out the coupling and the sensitivity and depends on the load's unit: prefer intervals.
         It is NaN without a threshold, and for more than two states.
         """
         history, threshold = self._design.history, np.reshape(self.model.threshold, (-1, 1))
@@ -99,7 +100,7 @@ class Fit:
         above = below = 0.0
         for block in history.blocks:
             spins = np.where(block.state_known, 2 * block.labels - 1, 0).astype(np.float32)
-            above += np.sum(np.abs(history.neighbour_matrix @ spins), where=block.scored, dtype=float)
+            above += np.sum(np.abs(history.network.matrix @ spins), where=block.scored, dtype=float)
             below += np.sum(np.abs(history.scale.restore(block.loads) - threshold), where=block.scored)
         return float(above / below)
 
@@ -121,7 +122,7 @@ class Fit:
         if not network.n_edges:
             texts["no_edges"] = coupling.reason
         elif not coupling.identified:
-            texts["coupling_unidentified"] = "" if self._separation else coupling.reason
+            texts["coupling_unidentified"] = "" if self._no_finding else coupling.reason
         elif coupling.low <= 0 <= coupling.high:
             texts["coupling_zero"] = (
                 "Coupling is indistinguishable from zero: once load and shared causes are allowed for, "
@@ -142,7 +143,7 @@ class Fit:
 
     def plausible_models(self, count: int, seed: int = 0) -> list[Model]:
         """Models whose parameters are drawn from the fit's uncertainty."""
-        rng, solution = np.random.default_rng(seed), self._solution
+        rng, solution = generator(seed), self._solution
         errors = (self._uncertainty.draw(rng) for _ in range(count))
         return [replace(solution, parameters=solution.parameters + error).model() for error in errors]
 
@@ -157,9 +158,13 @@ class Fit:
     def _separation(self) -> str:
         return separation(self._solution)
 
+    @cached_property
+    def _no_finding(self) -> str:
+        return self._separation or scarcity(self._solution)
+
     def _estimate(self, weights: Floats, name: str, unit: float = 1.0) -> Estimate:
         estimate = float(weights @ self._solution.parameters[: len(weights)])
-        half_width, reason = self._uncertainty.half_width(weights), self._separation
+        half_width, reason = self._uncertainty.half_width(weights), self._no_finding
         if not reason and not half_width <= max(_VAGUE_HALF_WIDTH, abs(estimate) / 2):
             reason = f"The data do not identify the {name}: its interval is too wide to say anything."
         low, high = estimate - half_width, estimate + half_width

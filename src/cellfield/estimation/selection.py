@@ -51,9 +51,10 @@ def choose_terms(
         return CrossFit(solve(best.whole.moved_to(Design(on, terms)), tolerance=_TRIAL_TOLERANCE))
 
     def better(term: Term, having: CrossFit, lacking: CrossFit) -> CrossFit:
+        """A shrunk term's spread is estimated on all the data, which flatters it, so it must gain more."""
         gains = lacking.losses - having.losses
         gain, error = float(gains.sum()), float(np.linalg.norm(slow_components(gains)))
-        kept = gain > max(error, _MIN_GAIN_NATS)
+        kept = gain > max(error, _MIN_GAIN_NATS) * (2 if term in having.whole.design.deviations else 1)
         count = history.n_scored
         trials.append(Trial(str(term.name).lower(), DESCRIPTIONS[term], gain / count, error / count, kept))
         progress((1 + len(trials)) / (1 + len(DESCRIPTIONS)))

@@ -7,7 +7,6 @@ Taken at face value it shrinks the shocks too far, and what is left of them pass
 import numpy as np
 
 from cellfield.arrays import Floats
-from cellfield.compute import map_threads
 from cellfield.estimation.history import Block
 from cellfield.estimation.kernels import add_score_moments
 from cellfield.estimation.solution import Shocks, Solution, likeliest_spread
@@ -27,9 +26,9 @@ def updated_shocks(solution: Solution) -> tuple[float, Shocks]:
         for labels, shocks in scenes:
             chances = solution.chances(block, labels, shocks)
             add_score_moments(network.edges, couplings, labels, block.scored, chances, sums)
-        return sums[..., : block.length] / len(scenes)
+        return sums / len(scenes)
 
-    own, between = np.concatenate(list(map_threads(moments, design.history.blocks)), axis=2)
+    own, between = design.history.per_snapshot(moments)
     variances = np.maximum(own + between, own / _MAX_POWER)
     power = (own[0] + 1e-12) / (variances[0] + 1e-12)
     information = power**2 * variances[1]

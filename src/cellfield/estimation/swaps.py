@@ -13,7 +13,6 @@ import numpy as np
 from scipy import special
 
 from cellfield.arrays import Floats, Ints
-from cellfield.compute import map_threads
 from cellfield.estimation.history import Block
 from cellfield.estimation.pseudo import curvature_at, total_sums
 from cellfield.estimation.solution import Solution
@@ -49,7 +48,7 @@ class SwapEquation:
 
     def values(self, solution: Solution) -> Floats:
         """(C, T) each snapshot's term."""
-        design, neighbours = solution.design, solution.design.history.neighbour_matrix
+        design, neighbours = solution.design, solution.design.history.network.matrix
         features = [design.matrix @ direction for direction in self.directions]
         offsets, weights = self._snapshot_constants
 
@@ -66,9 +65,9 @@ class SwapEquation:
                     change = np.diff(design.logits(block, labels, feature), axis=0)
                     each = down_weight * steps.below(change) - up_weight * steps.above(change)
                     term += each.sum(axis=0, dtype=float)
-            return terms[:, : block.length] / len(block.copies)
+            return terms / len(block.copies)
 
-        return np.concatenate(list(map_threads(of_block, design.history.blocks)), axis=1) * weights
+        return np.asarray(design.history.per_snapshot(of_block) * weights)
 
     def couplings(self, solution: Solution) -> Floats:
         """(C,) the couplings after one Newton step on the equation."""

@@ -82,14 +82,14 @@ def learn_network(
 
 
 def _near_pairs(network: Network) -> Ints | None:
-    """The codes of each node's pairs with its nearest others, or None if any position is unknown."""
+    """Each node's pairs with its nearest others, as codes; None if any position is unknown."""
     positions, n_nodes = network.positions_m, network.n_nodes
     if positions is not None and np.isfinite(positions).all():
         _, nearest = KDTree(positions).query(positions, np.arange(min(_CANDIDATES_PER_NODE + 1, n_nodes)) + 1)
         return _codes(np.stack(np.broadcast_arrays(np.arange(n_nodes)[:, None], nearest), -1), n_nodes)
     if n_nodes > MAX_NODES_WITHOUT_POSITIONS:
         raise InputError(
-            f"Neighbours can be learnt for at most {MAX_NODES_WITHOUT_POSITIONS:,} cells without coordinates, "
+            f"Without coordinates, neighbours are learnt for at most {MAX_NODES_WITHOUT_POSITIONS:,} cells, "
             f"and there are {n_nodes:,}. Give a neighbour list, a site column or coordinates."
         )
     return None
@@ -97,7 +97,7 @@ def _near_pairs(network: Network) -> Ints | None:
 
 def _next_edges(solution: Solution, residuals: Residuals, near: Ints | None) -> Ints:
     history = solution.design.history
-    n_nodes, joined = history.network.n_nodes, history.neighbour_matrix
+    n_nodes, joined = history.network.n_nodes, history.network.matrix
     edges, paths = _codes(history.network.edges, n_nodes), sparse.csr_array(joined @ joined)
     if near is None:
         strongest = residuals.strongest_pairs(_CANDIDATES_PER_NODE)
@@ -138,20 +138,25 @@ def _unshrunk_couplings(solution: Solution) -> Floats:
 
 
 def _edge_log_odds(estimates: Floats, errors: Floats, groups: Ints, group_sizes: Ints) -> Floats:
-    """Empirical Bayes: a pair is uncoupled, or has a normal coupling, with odds that depend on its group."""
-    weights = np.abs(estimates / errors) > min(3.0, 0.99 * np.abs(estimates / errors).max())
-    mean = float(np.average(estimates, weights=weights / errors**2))
-    variance, chances = max(mean**2, float(errors[weights].min()) ** 2), weights.astype(float)
+    """Empirical Bayes. A coupling is zero, or normal around ± a common size, with odds by group and sign."""
+    z_scores = np.abs(estimates / errors)
+    signed = np.stack([estimates, -estimates])
+    chances = (z_scores > min(3.0, 0.99 * z_scores.max())) * (signed > 0) + 1e-12
+    size = float(np.sum(chances * signed / errors**2) / np.sum(chances / errors**2))
+    variance = size**2
     for _ in range(_PRIOR_ROUNDS):
         overall = chances.sum() / (group_sizes.sum() + 1)
-        prior = (np.bincount(groups, chances) + overall) / (group_sizes + 2)
+        prior = (np.bincount(groups, chances.sum(axis=0)) + overall) / (group_sizes + 2)
+        signs = (chances.sum(axis=1, keepdims=True) + 0.1) / (chances.sum() + 0.2)
         total = variance + errors**2
-        evidence = (estimates / errors) ** 2 - (estimates - mean) ** 2 / total - np.log(total / errors**2)
-        log_odds = special.logit(prior)[groups] + evidence / 2
-        chances = special.expit(log_odds) + 1e-12
-        mean = float(np.average(estimates, weights=chances / total))
-        scatter = np.average((estimates - mean) ** 2 - errors**2, weights=chances / total**2)
-        variance = max(float(scatter), (mean / 4) ** 2)
+        evidence = (
+            np.log(signs) + (z_scores**2 - (signed - size) ** 2 / total - np.log(total / errors**2)) / 2
+        )
+        log_odds = special.logit(prior)[groups] + np.logaddexp(*evidence)
+        chances = special.expit(log_odds) * special.softmax(evidence, axis=0) + 1e-12
+        size = float(np.average(signed, weights=chances / total))
+        scatter = np.average((signed - size) ** 2 - errors**2, weights=chances / total**2)
+        variance = max(float(scatter), (size / 4) ** 2)
     return np.asarray(log_odds)
 
 

@@ -11,6 +11,7 @@ from cellfield.compute import map_threads
 from cellfield.estimation.history import Block, History
 from cellfield.estimation.solution import Solution
 from cellfield.model.gibbs import LANES, Couplings, sweep_block
+from cellfield.seeds import generator
 
 _SWEEPS = 3
 
@@ -22,7 +23,7 @@ def draw_first(history: History, seed: int) -> None:
     bounds = np.cumsum(history.node_state_shares, axis=1)[:, :-1]
     for block in history.blocks:
         nodes, lanes = np.nonzero(~block.state_known)
-        rng = np.random.default_rng((seed, block.rows.start))
+        rng = generator(seed, block.rows.start)
         for labels in block.copies:
             labels[nodes, lanes] = np.sum(rng.random((len(nodes), 1)) > bounds[nodes], axis=1)
 
@@ -37,7 +38,7 @@ def redraw(solution: Solution, seed: tuple[int, ...], sweeps: int = _SWEEPS) -> 
     def of_block(block: Block) -> None:
         if len(block.copies) == 1:
             return
-        rng = np.random.default_rng((*seed, block.rows.start))
+        rng = generator(*seed, block.rows.start)
         unshocked = np.diff(design.logits(block, block.labels, uncoupled), axis=0).swapaxes(0, 1) / 2
         nodes, lanes = np.nonzero(~(block.load_known | block.state_known)[:, : block.length])
         for labels, shock in solution.scenes(block):

@@ -12,11 +12,12 @@ import numpy as np
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.model.clusters import cluster_step
 from cellfield.model.equilibrium import Sampler
-from cellfield.model.gibbs import add_conditionals, anneal, generator, sweep
+from cellfield.model.gibbs import add_conditionals, anneal, sweep
 from cellfield.model.pieces import Piece, widen
 from cellfield.model.shock import with_shocks
-from cellfield.model.simd import WIDTH
-from cellfield.model.vector_math import new_streams
+from cellfield.seeds import generator
+from cellfield.vectors.simd import WIDTH
+from cellfield.vectors.vector_math import new_streams
 
 CHAINS = 2 * WIDTH
 

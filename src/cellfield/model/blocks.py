@@ -7,7 +7,7 @@ import numpy as np
 
 from cellfield.arrays import Floats, Ints
 from cellfield.compute import map_threads
-from cellfield.model.simd import WIDTH
+from cellfield.vectors.simd import WIDTH
 
 _BLOCK_CELLS = 2**17
 _MAX_LANES = 512

@@ -11,8 +11,8 @@ import numpy as np
 from cellfield.arrays import Floats, Ints
 from cellfield.compute import kernel
 from cellfield.model.ordering import Bucket
-from cellfield.model.simd import WIDTH, convert, load, store, where
 from cellfield.network import Network
+from cellfield.vectors.simd import WIDTH, convert, load, store, where
 
 
 class Tables(NamedTuple):

@@ -9,8 +9,8 @@ from cellfield.arrays import Bools, Floats, Ints
 from cellfield.compute import kernel
 from cellfield.model.gibbs import Couplings
 from cellfield.model.pieces import components
-from cellfield.model.simd import WIDTH, absolute, convert, load, store, where
-from cellfield.model.vector_math import exp, log_add_exp
+from cellfield.vectors.simd import WIDTH, absolute, convert, load, store, where
+from cellfield.vectors.vector_math import exp, log_add_exp
 
 _MAX_SIZE = 500
 

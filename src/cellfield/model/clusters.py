@@ -5,8 +5,8 @@ import numpy as np
 from cellfield.arrays import Floats, Ints
 from cellfield.compute import kernel
 from cellfield.model.gibbs import Couplings, sweep
-from cellfield.model.simd import WIDTH, store
-from cellfield.model.vector_math import load_stream, next_bits, store_stream
+from cellfield.vectors.simd import WIDTH, store
+from cellfield.vectors.vector_math import load_stream, next_bits, store_stream
 
 # A cluster move costs as much as dozens of sweeps, so a few of them come almost free.
 _SWEEPS_PER_MOVE = 6

@@ -14,13 +14,14 @@ from cellfield.model.blocks import FieldRows, as_lanes, as_rows, block_rows, for
 from cellfield.model.cliques import Cliques
 from cellfield.model.equilibrium import Sampler
 from cellfield.model.exact import Elimination, Solver
-from cellfield.model.gibbs import Couplings, Seed, generator, seed_words, sweep
+from cellfield.model.gibbs import Couplings, sweep
 from cellfield.model.mean_field import BeliefPropagation
 from cellfield.model.pieces import Piece, band_order
 from cellfield.model.shock import integrate_shock, with_shocks
-from cellfield.model.simd import WIDTH
-from cellfield.model.vector_math import new_streams
 from cellfield.network import Network
+from cellfield.seeds import Seed, generator, seed_words
+from cellfield.vectors.simd import WIDTH
+from cellfield.vectors.vector_math import new_streams
 
 # A larger network outgrows the cache, and runs several times faster with neighbours numbered alike.
 _CACHED_NODES = 20_000

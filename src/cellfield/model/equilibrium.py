@@ -26,7 +26,7 @@ from cellfield.model.gibbs import (
 from cellfield.model.patches import Patches
 from cellfield.model.pieces import Piece, components, widen
 from cellfield.model.tempering import temper
-from cellfield.model.vector_math import new_streams
+from cellfield.vectors.vector_math import new_streams
 
 # Sweeps in each stretch of the past, the latest first.
 _EPOCHS = (16, 32, 80, 192)

@@ -11,10 +11,11 @@ from cellfield.arrays import Bools, Floats, Ints
 from cellfield.errors import InputError
 from cellfield.model import buckets
 from cellfield.model.blocks import as_lanes, as_rows, block_rows, for_blocks, state_scores
-from cellfield.model.gibbs import Couplings, Seed, generator, seed_words
+from cellfield.model.gibbs import Couplings
 from cellfield.model.ordering import count_entries, find_order
-from cellfield.model.simd import WIDTH
 from cellfield.network import Network
+from cellfield.seeds import Seed, generator, seed_words
+from cellfield.vectors.simd import WIDTH
 
 # An entry takes about 200 bytes on each thread.
 MAX_ENTRIES = 2**22

@@ -5,7 +5,7 @@ A block has a chain in each lane: labels are int8 (N, lanes) in 0..q-1, and step
 """
 
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +13,10 @@ from numpy.typing import ArrayLike
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.compute import inline_kernel, kernel
 from cellfield.errors import InputError
-from cellfield.model.simd import WIDTH, Vector, convert, load, store, view, where
-from cellfield.model.vector_math import (
+from cellfield.network import Network
+from cellfield.seeds import Seed, generator, seed_words
+from cellfield.vectors.simd import WIDTH, Vector, convert, load, store, view, where
+from cellfield.vectors.vector_math import (
     exp,
     load_stream,
     log_add_exp,
@@ -23,12 +25,9 @@ from cellfield.model.vector_math import (
     next_bits,
     store_stream,
 )
-from cellfield.network import Network
 
 LANES = 64
 UNKNOWN = -1
-
-Seed: TypeAlias = int | tuple[int, ...] | np.random.Generator
 
 # Tables of probabilities beat a logarithm up to this degree, and repay their making after so many sweeps.
 _TABLE_DEGREE, _TABLE_SWEEPS = 6, 20
@@ -92,21 +91,6 @@ class Couplings:
     def turns(self) -> Ints:
         """The turns of one sweep."""
         return np.arange(self.network.n_nodes, dtype=np.uint32)
-
-
-def seed_words(seed: Seed) -> tuple[int, ...]:
-    """A seed as a tuple, to which the number of a block can be added."""
-    if isinstance(seed, np.random.Generator):
-        return (int(seed.integers(2**63)),)
-    words = seed if isinstance(seed, tuple) else (seed,)
-    if not all(isinstance(word, int | np.integer) and word >= 0 for word in words):
-        raise InputError(f"The seed must be a whole number from 0 up, or a NumPy Generator, not {seed!r}.")
-    return words
-
-
-def generator(*words: int) -> np.random.Generator:
-    # NumPy pads short seeds with zeros, so without the length (1,) and (1, 0) would be one seed.
-    return np.random.default_rng([len(words), *words])
 
 
 def sweep_block(

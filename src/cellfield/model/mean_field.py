@@ -7,8 +7,8 @@ from cellfield.arrays import Floats, Ints
 from cellfield.compute import kernel
 from cellfield.model.blocks import state_scores
 from cellfield.model.gibbs import Couplings
-from cellfield.model.simd import WIDTH, absolute, any_of, convert, load, store
-from cellfield.model.vector_math import log_add_exp, maximum
+from cellfield.vectors.simd import WIDTH, absolute, any_of, convert, load, store
+from cellfield.vectors.vector_math import log_add_exp, maximum
 
 _TOLERANCE = 1e-4  # In log-odds.
 _MAX_PASSES = 1000

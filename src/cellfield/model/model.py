@@ -12,11 +12,10 @@ from scipy import sparse
 from cellfield.arrays import Floats, Ints
 from cellfield.errors import InputError, nearest_choice
 from cellfield.model.engine import Engine
-from cellfield.model.gibbs import Seed, generator, seed_words
 from cellfield.model.loads import LoadTransform, fill_unknown, load_rows
-from cellfield.model.pieces import adjacency_matrix
 from cellfield.network import Network
 from cellfield.network.graph import as_network
+from cellfield.seeds import Seed, generator, seed_words
 
 MAX_STATES = 127
 _PARAMETERS = (
@@ -273,7 +272,7 @@ class Model:
     @cached_property
     def _neighbour_mean(self) -> sparse.csr_array:
         degrees = self.network.degrees
-        mean = sparse.diags_array(1 / np.maximum(degrees, 1)) @ adjacency_matrix(self.network)
+        mean = sparse.diags_array(1 / np.maximum(degrees, 1)) @ self.network.matrix
         return sparse.csr_array(mean + sparse.diags_array((degrees == 0).astype(float)))
 
     def _fields(self, rows: Floats) -> Floats:

@@ -11,9 +11,10 @@ from scipy.sparse.csgraph import dijkstra
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.model.exact import Elimination, Solver
-from cellfield.model.gibbs import Couplings, generator, sweep
-from cellfield.model.pieces import Piece, adjacency_matrix, components
-from cellfield.model.vector_math import new_streams
+from cellfield.model.gibbs import Couplings, sweep
+from cellfield.model.pieces import Piece, components
+from cellfield.seeds import generator
+from cellfield.vectors.vector_math import new_streams
 
 _LARGEST_PATCH = 320
 _ENTRIES_PER_NODE = 768
@@ -87,7 +88,7 @@ class Patches:
         shuffled = [generator(1).permutation(nodes) for nodes in components(network)]
         centres = np.concatenate([nodes[:: max(self._size // 5, 1)] for nodes in shuffled])
         nearest = dijkstra(
-            adjacency_matrix(network),
+            network.matrix,
             indices=centres,
             unweighted=True,
             min_only=True,

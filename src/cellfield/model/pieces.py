@@ -9,14 +9,9 @@ from cellfield.model.gibbs import Couplings
 from cellfield.network import Network
 
 
-def adjacency_matrix(network: Network) -> sparse.csr_array:
-    starts, nodes, _ = network.adjacency
-    return sparse.csr_array((np.ones(len(nodes)), nodes, starts), shape=(network.n_nodes, network.n_nodes))
-
-
 def band_order(network: Network) -> Ints:
     """The nodes in an order that keeps neighbours close."""
-    return reverse_cuthill_mckee(adjacency_matrix(network), symmetric_mode=True)
+    return reverse_cuthill_mckee(network.matrix, symmetric_mode=True)
 
 
 def components(network: Network, among: Bools | None = None) -> list[Ints]:
@@ -24,7 +19,7 @@ def components(network: Network, among: Bools | None = None) -> list[Ints]:
     nodes = np.arange(network.n_nodes) if among is None else np.flatnonzero(among)
     if not len(nodes):
         return []
-    _, numbers = connected_components(adjacency_matrix(network)[nodes][:, nodes], directed=False)
+    _, numbers = connected_components(network.matrix[nodes][:, nodes], directed=False)
     return np.split(nodes[np.argsort(numbers, kind="stable")], np.cumsum(np.bincount(numbers))[:-1])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cellfield.arrays import Floats
-from cellfield.model.simd import WIDTH
+from cellfield.vectors.simd import WIDTH
 
 # One vector of lanes spans 4.5 standard deviations either way.
 _SPACING = 0.6

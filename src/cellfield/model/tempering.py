@@ -10,8 +10,8 @@ from cellfield.arrays import Floats, Ints
 from cellfield.compute import kernel
 from cellfield.errors import ConvergenceError
 from cellfield.model.gibbs import Couplings, Schedule, log_weights, sweep_any, sweep_two_states
-from cellfield.model.simd import WIDTH
-from cellfield.model.vector_math import new_streams
+from cellfield.vectors.simd import WIDTH
+from cellfield.vectors.vector_math import new_streams
 
 # Visits to a node or a neighbour by one vector of lanes: about a minute.
 MAX_WORK = 2e10

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.errors import InputError
@@ -143,6 +144,14 @@ class Network:
         order = np.argsort(self.edges.ravel(), kind="stable")
         starts = np.concatenate([[0], np.cumsum(self.degrees)])
         return Adjacency(starts, self.edges[:, ::-1].ravel()[order], (order // 2).astype(np.int32))
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        """(N, N) float32, 1 where two nodes are neighbours."""
+        starts, nodes, _ = self.adjacency
+        return sparse.csr_array(
+            (np.ones(len(nodes), np.float32), nodes.copy(), starts), shape=(self.n_nodes,) * 2
+        )
 
     @cached_property
     def within_site(self) -> Bools:

@@ -5,7 +5,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from cellfield.arrays import Ints
 from cellfield.compute import kernel
-from cellfield.model.simd import Vector, absolute, convert, load, rounded, store, view, where
+from cellfield.vectors.simd import Vector, absolute, convert, load, rounded, store, view, where
 
 _LN2 = float(np.log(2))
 _ROOT_HALF_BITS = int(np.float32(0.5**0.5).view(np.int32))
