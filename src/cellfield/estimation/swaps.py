@@ -65,7 +65,7 @@ class SwapEquation:
                     change = np.diff(design.logits(block, labels, feature), axis=0)
                     each = down_weight * steps.below(change) - up_weight * steps.above(change)
                     term += each.sum(axis=0, dtype=float)
-            return terms / len(block.copies)
+            return np.asarray(terms / len(block.copies))
 
         return np.asarray(design.history.per_snapshot(of_block) * weights)
 

@@ -138,7 +138,7 @@ def _unshrunk_couplings(solution: Solution) -> Floats:
 
 
 def _edge_log_odds(estimates: Floats, errors: Floats, groups: Ints, group_sizes: Ints) -> Floats:
-    """Empirical Bayes. A coupling is zero, or normal around ± a common size, with odds by group and sign."""
+    """Empirical Bayes. A coupling is zero, or normal around ± one size, with odds by group and sign."""
     z_scores = np.abs(estimates / errors)
     signed = np.stack([estimates, -estimates])
     chances = (z_scores > min(3.0, 0.99 * z_scores.max())) * (signed > 0) + 1e-12
