@@ -6,8 +6,9 @@ from scipy.special import expit
 from scipy.stats import kstest
 
 from cellfield import InputError, Model, Network
-from cellfield.model import Engine, vector_math
+from cellfield.model import Engine
 from cellfield.model.gibbs import LANES, Couplings, sweep_block
+from cellfield.vectors import vector_math
 from cellfield.vectors.simd import WIDTH, load, store
 
 
