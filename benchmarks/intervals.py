@@ -19,6 +19,7 @@ class Case:
     unknown: float = 0.0
     unknown_loads: bool = False
     memory: float = 0.0  # lag-one correlation of the shock, and the chance that a snapshot repeats the last
+    swept: bool = False  # a repeat is one Gibbs sweep on from the last snapshot
     nodes: int = 200
     snapshots: int = 1000
     threshold: float = 0.5
@@ -36,6 +37,7 @@ CASES = {
     "half unknown": Case(0.15, unknown=0.5, nodes=100),
     "zero, autocorrelated": Case(0.0, memory=0.8),
     "coupled, autocorrelated": Case(0.15, memory=0.8),
+    "coupled, slow dynamics": Case(0.15, memory=0.95, swept=True),
     "rarely bad": Case(0.1, threshold=1.6, threshold_sd=0.4),
     "strong": Case(0.25, shock_sd=0.2, nodes=100),
     "small": Case(0.15, nodes=40, snapshots=300),
@@ -58,6 +60,10 @@ def simulate(case, rng):
     fresh = rng.random(case.snapshots) >= case.memory
     rows = np.maximum.accumulate(np.arange(case.snapshots) * fresh)
     states, loads = states[rows], loads[rows]
+    if case.swept:
+        for row in np.flatnonzero(~fresh[1:]) + 1:
+            shocked = loads[row] + shocks[rows[row]]
+            states[row] = model.run_chains(shocked, 1, 1, int(rng.integers(2**31)), start=states[row - 1])[0]
     hidden = rng.random(states.shape) < case.unknown
     states[hidden] = np.nan
     if case.unknown_loads:

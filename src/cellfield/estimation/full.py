@@ -11,7 +11,7 @@ import numpy as np
 
 from cellfield.arrays import Bools, Floats
 from cellfield.errors import ConvergenceError
-from cellfield.estimation.intervals import Uncertainty
+from cellfield.estimation.intervals import Uncertainty, pseudo_uncertainty
 from cellfield.estimation.likelihood import Derivatives, Likelihood
 from cellfield.estimation.pseudo import curvature_at, total_sums
 from cellfield.estimation.solution import Solution, times_counted
@@ -23,6 +23,7 @@ _MIN_SCATTER_COLUMNS = 4000
 # Monte Carlo error is then a sixth of a standard error.
 _AVERAGED_STEPS, _AVERAGED_DRAWS = 6, 6
 _INTERVAL_DRAWS = 24
+_CLASH_CHANCE = 1e-3
 # Sums of |coupling| around a node, on average, from which the full likelihood repays its cost.
 _STRONG_FOR_EXACT, _STRONG_FOR_DRAWS = 1.0, 1.6
 _MAX_EXACT_ENTRIES, _MAX_DRAWN_STATES = 2e8, 1e6
@@ -49,8 +50,8 @@ def full_where_it_helps(start: Solution, seed: int) -> Solution | None:
         full = _Newton(start, likelihood).maximise(seed)
     except ConvergenceError:
         return None
-    excess = total_sums(full).loss + full.penalty - total_sums(start).loss - start.penalty
-    return full if excess < 25 + 3 * design.n_parameters else None
+    difference = (full.parameters - start.parameters)[: design.n_shared]
+    return full if pseudo_uncertainty(start, seed).could_explain(difference, _CLASH_CHANCE) else None
 
 
 def maximise(start: Solution, seed: int, *, rows: Bools | None = None, exact: bool = True) -> Solution:

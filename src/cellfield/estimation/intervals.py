@@ -5,6 +5,7 @@ variance of the pulls' sum then comes from their slow components in time.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -19,6 +20,7 @@ from cellfield.estimation.swaps import SwapEquation
 from cellfield.estimation.terms import Term
 from cellfield.estimation.unknown import redraw
 
+_FLOOR_SHARE = 0.3  # coupled cells can truly have a variance below the inverse curvature
 _NUDGE_ERRORS = 3.0
 _MIN_KNOWN_INFORMATION = 0.02
 
@@ -36,18 +38,28 @@ class Uncertainty:
         """Half the interval of a weighted sum of the network-wide parameters."""
         components = slow_components(weights @ self.pulls)
         sampled, prior = float(components @ components), float(weights @ self.prior_covariance @ weights)
-        # With few events the fit bends to each, and their pulls vanish. Independent cells set a floor.
-        floor = float(weights @ self.directions[:, : len(weights)] @ weights)
+        # With few events the fit bends to each, and their pulls vanish. The curvature sets a floor.
+        floor = _FLOOR_SHARE * float(weights @ self.directions[:, : len(weights)] @ weights)
         sampled = max(sampled, floor - prior)
         freedom = max(len(components), 1) * (1 + prior / max(sampled, 1e-300)) ** 2
         return float(special.stdtrit(min(freedom, 1e6), (1 + level) / 2) * np.sqrt(sampled + prior))
 
+    def could_explain(self, difference: Floats, chance: float) -> bool:
+        """Whether an error this large in the network-wide parameters has at least that chance."""
+        covariance, count = self._covariance, len(difference)
+        distance = difference @ np.linalg.lstsq(covariance, difference)[0]
+        freedom = max(slow_components(self.pulls).shape[1], 1)
+        return bool(special.fdtrc(count, freedom, distance / count) > chance)
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        components = slow_components(self.pulls)
+        return np.asarray(components @ components.T + self.prior_covariance)
+
     def draw(self, rng: np.random.Generator) -> Floats:
         """(P,) one plausible error of the parameters."""
         shared = len(self.pulls)
-        components = slow_components(self.pulls)
-        covariance = components @ components.T + self.prior_covariance
-        error = rng.multivariate_normal(np.zeros(shared), covariance, check_valid="ignore")
+        error = rng.multivariate_normal(np.zeros(shared), self._covariance, check_valid="ignore")
         followed = np.linalg.lstsq(self.directions[:, :shared], error)[0] @ self.directions
         followed[shared:] += (self.own_errors * rng.standard_normal(len(followed)))[shared:]
         return np.asarray(followed)
