@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from cellfield.monitoring import Monitor as Monitor
     from cellfield.network import Network as Network
     from cellfield.report import write_outputs as write_outputs
+    from cellfield.report.ising_page import write_ising_reproduction as write_ising_reproduction
+    from cellfield.reproduce import reproduce_ising as reproduce_ising
     from cellfield.tables import Source as Source
     from cellfield.tables import read_network as read_network
     from cellfield.tables import read_observations as read_observations
@@ -30,6 +32,8 @@ _HOMES = {
     "analyze": "analysis",
     "load_model": "analysis",
     "write_outputs": "report",
+    "reproduce_ising": "reproduce",
+    "write_ising_reproduction": "report.ising_page",
     "Source": "tables",
     "read_network": "tables",
     "read_observations": "tables",

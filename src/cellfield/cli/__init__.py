@@ -8,6 +8,7 @@ import typer
 
 from cellfield.cli.analyze import analyze
 from cellfield.cli.demo import demo
+from cellfield.cli.reproduce import reproduce
 from cellfield.errors import CellfieldError
 
 app = typer.Typer(
@@ -15,6 +16,7 @@ app = typer.Typer(
 )
 app.command(no_args_is_help=True)(analyze)
 app.command()(demo)
+app.add_typer(reproduce, name="reproduce")
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,38 @@
+"""A paper's claim as a test that a table of results can pass or fail."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether all, some or none of a claim's measurements met its test, and their values by name."""
+
+    outcome: Literal["holds", "partly", "fails"]
+    measured: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A statement from `section` of a paper. Each number from `measure`, which `quantity` describes, should
+    be at least `bound`, or at most if `at_most`."""
+
+    statement: str
+    section: str
+    quantity: str
+    measure: Callable[[pl.DataFrame], dict[str, float]]
+    bound: float
+    at_most: bool = False
+
+    @property
+    def test(self) -> str:
+        """The test, in a sentence."""
+        return f"{self.quantity} is at {'most' if self.at_most else 'least'} {self.bound:g}."
+
+    def judge(self, results: pl.DataFrame) -> Verdict:
+        measured = self.measure(results)
+        met = [value <= self.bound if self.at_most else value >= self.bound for value in measured.values()]
+        return Verdict("holds" if all(met) else "partly" if any(met) else "fails", measured)

@@ -1,0 +1,115 @@
+"""Rajala and Ritala's "Identification of diagnostic statistical state models for networked system", again."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from cellfield.arrays import Ints
+from cellfield.compute import Progress, map_threads
+from cellfield.errors import InputError
+from cellfield.model import Model
+from cellfield.network import Network
+from cellfield.reproduce.claims import Claim, Verdict
+from cellfield.reproduce.ising_claims import CLAIMS
+from cellfield.reproduce.ising_trials import (
+    CASES,
+    GRID,
+    LATTICE,
+    OURS,
+    PAPER,
+    SNAPSHOTS,
+    STRONG_COUPLING,
+    THRESHOLD,
+    WAYS,
+    accuracy_columns,
+    case_loads,
+    run_trial,
+)
+
+
+@dataclass(frozen=True)
+class Example:
+    """A model, and one (N,) snapshot of it by the name of each way, under the same random loads."""
+
+    model: Model
+    states: dict[str, Ints]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IsingReproduction:
+    """What `reproduce_ising` returns.
+
+    Attributes:
+        estimates: a row for each load case, pair of parameters and way.
+        lattice_example, random_example: the states of Figures 4 and 11.
+    """
+
+    seed: int
+    estimates: pl.DataFrame
+    lattice_example: Example
+    random_example: Example
+
+    @cached_property
+    def accuracy(self) -> pl.DataFrame:
+        """Relative errors, coverage and flags: a row for each case, way and `strong` (J > 0.5) or not."""
+        strong = (pl.col("coupling") > STRONG_COUPLING).alias("strong")
+        groups = self.estimates.group_by("case", strong, "way", "sweeps", maintain_order=True)
+        return groups.agg(*accuracy_columns(), pl.col("bad_share", "expected_bad_share").mean())
+
+    @cached_property
+    def verdicts(self) -> dict[Claim, dict[str, Verdict]]:
+        """Each of the paper's claims, with its verdict by the name of each way."""
+        results = {way.name: self.estimates.filter(way=way.name) for way in WAYS}
+        return {claim: {name: claim.judge(rows) for name, rows in results.items()} for claim in CLAIMS}
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The design, the accuracy and the verdicts, as plain data."""
+        return {
+            "seed": self.seed,
+            "nodes": LATTICE.n_nodes,
+            "snapshots": SNAPSHOTS,
+            "pairs": self.estimates.n_unique(["coupling", "sensitivity"]),
+            "threshold": THRESHOLD,
+            "ways": [asdict(way) for way in WAYS],
+            "accuracy": self.accuracy.to_dicts(),
+            "claims": [
+                {
+                    "claim": claim.statement,
+                    "section": claim.section,
+                    "test": claim.test,
+                    "verdicts": {name: asdict(verdict) for name, verdict in verdicts.items()},
+                }
+                for claim, verdicts in self.verdicts.items()
+            ],
+        }
+
+
+def reproduce_ising(seed: int = 0, progress: Progress | None = None) -> IsingReproduction:
+    """Run both load cases at all 100 pairs of coupling and sensitivity, the paper's way and ours.
+
+    A seed gives the same result on any number of threads. `progress` is called with the share that is done.
+    """
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"The seed must be a whole number from 0 up, not {seed!r}.")
+    trials, rows = list(product(CASES, GRID, GRID)), []
+    for done, results in enumerate(map_threads(lambda trial: run_trial(*trial, seed), trials), start=1):
+        rows += results
+        if progress:
+            progress(done / len(trials))
+    scattered = Network.random(LATTICE.n_nodes, mean_degree=4, seed=seed)
+    return IsingReproduction(
+        int(seed),
+        pl.DataFrame(rows),
+        _example(Model(LATTICE, 0.3, 0.5, THRESHOLD), seed),
+        _example(Model(scattered, 0.3, 0.5, THRESHOLD), seed),
+    )
+
+
+def _example(model: Model, seed: int) -> Example:
+    loads = case_loads("random", np.random.default_rng((seed, 1)))[0]
+    return Example(model, {way.name: way.draw(model, loads, (seed, 2)) for way in (PAPER, OURS)})
