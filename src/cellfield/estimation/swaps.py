@@ -82,7 +82,7 @@ class SwapEquation:
         solution = self.near
         nudged = (replace(solution, parameters=solution.parameters + _NUDGE * d) for d in self.directions)
         moved = np.stack([self.values(each).sum(axis=1) for each in nudged], axis=1)
-        return np.asarray(self.values(solution).sum(axis=1, keepdims=True) - moved) / _NUDGE
+        return np.asarray((self.values(solution).sum(axis=1, keepdims=True) - moved) / _NUDGE)
 
     @cached_property
     def _snapshot_constants(self) -> tuple[Floats, Floats]:
