@@ -1,5 +1,6 @@
 """Figures 2 to 11 of Rajala and Ritala, from a reproduction's own numbers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def network_figure(network: Network, states: Ints | None = None, centre: int | N
 
     def points(name: str, chosen: Bools, colour: str, symbol: str = "circle") -> Trace:
         x, y = positions[chosen].T
-        return {"name": name, "x": numbers(x), "y": numbers(y)} | _marker(colour, symbol, 10)
+        return {"name": name, "x": numbers(x), "y": numbers(y)} | _marker(colour, symbol, 11)
 
     x, y = np.pad(positions[network.edges], [(0, 0), (0, 1), (0, 0)], constant_values=np.nan).reshape(-1, 2).T
     line = {"color": "#b4bdc7", "width": 1, "dash": "solid" if centre is None else "dot"}
@@ -48,10 +49,11 @@ def network_figure(network: Network, states: Ints | None = None, centre: int | N
     return figure(traces, {"visible": False}, {"visible": False, "scaleanchor": "x"}, hovermode=False)
 
 
-def errors_against(rows: pl.DataFrame, column: str, title: str, largest: float) -> Figure:
-    """The three parameters' relative errors against a column, on an axis from 0 to `largest`."""
+def errors_against(rows: pl.DataFrame, column: str, title: str, span: tuple[float, float]) -> Figure:
+    """The three parameters' relative errors against a column, on an axis that covers `span`."""
     traces = [trace for name in SYMBOLS for trace in _error_traces(rows, name, rows[column].to_list())]
-    x = {"title": {"text": title}, "range": [-0.03 * largest, 1.03 * largest]}
+    margin = 0.04 * (span[1] - span[0])
+    x = {"title": {"text": title}, "range": [span[0] - margin, span[1] + margin]}
     return figure(traces, x, _ERROR_AXIS | {"title": {"text": "1 − estimate / true"}})
 
 
@@ -95,7 +97,7 @@ def _outside(parameter: str) -> pl.Expr:
     return pl.col(f"{parameter}_error").abs() > ERROR_LIMIT
 
 
-def _error_traces(rows: pl.DataFrame, name: str, x: list[float]) -> list[Trace]:
+def _error_traces(rows: pl.DataFrame, name: str, x: Sequence[float]) -> list[Trace]:
     """The errors in range, and the others as triangles on the edge that they passed."""
     (colour, symbol), error = _MARKS[name], pl.col(f"{name}_error")
     rows = rows.with_columns(x=pl.Series(x), y=error.clip(-ERROR_LIMIT, ERROR_LIMIT))
@@ -103,7 +105,7 @@ def _error_traces(rows: pl.DataFrame, name: str, x: list[float]) -> list[Trace]:
     def points(chosen: pl.DataFrame) -> Trace:
         texts = [
             f"J = {row['coupling']}, β = {row['sensitivity']}<br>Error of {SYMBOLS[name]}: "
-            f"{row[f'{name}_error']:.1%}{'' if row[f'{name}_identified'] else '<br>Flagged as not identified'}"
+            f"{row[f'{name}_error']:.1%}{'' if row[f'{name}_identified'] else ' (not identified)'}"
             for row in chosen.iter_rows(named=True)
         ]
         hover = {"text": texts, "hoverinfo": "text", "name": SYMBOLS[name], "legendgroup": name}
@@ -112,11 +114,11 @@ def _error_traces(rows: pl.DataFrame, name: str, x: list[float]) -> list[Trace]:
     outside = rows.filter(_outside(name))
     arrows = ["triangle-up" if y > 0 else "triangle-down" for y in outside["y"]]
     return [
-        points(rows.filter(~_outside(name))) | _marker(colour, f"{symbol}-open", 6),
-        points(outside) | _marker(colour, arrows, 9) | {"showlegend": False},
+        points(rows.filter(~_outside(name))) | _marker(colour, f"{symbol}-open", 9),
+        points(outside) | _marker(colour, arrows, 14) | {"showlegend": False},
     ]
 
 
 def _marker(colour: str, symbol: str | list[str], size: int) -> dict[str, Any]:
-    outline = {"color": colour, "width": size / 5}
+    outline = {"color": colour, "width": 1.2}
     return {"mode": "markers", "marker": {"color": colour, "symbol": symbol, "size": size, "line": outline}}

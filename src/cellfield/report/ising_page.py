@@ -43,7 +43,7 @@ def ising_findings(reproduction: IsingReproduction) -> list[Finding]:
     """The run's main results, in words."""
     verdicts = reproduction.verdicts.values()
     outcomes = Counter(by_way[PAPER.name].outcome for by_way in verdicts)
-    changed = sum(len({by_way[way.name].outcome for way in _LENGTHS}) > 1 for by_way in verdicts)
+    by_length = [{by_way[way.name].outcome for way in _LENGTHS} for by_way in verdicts]
     strong = reproduction.accuracy.filter(case="ramp", strong=True).rows_by_key(
         "way", named=True, unique=True
     )
@@ -55,20 +55,24 @@ def ising_findings(reproduction: IsingReproduction) -> list[Finding]:
     return [
         Finding(
             "Do the paper's claims hold?",
-            f"Of {len(verdicts)}: {outcomes['holds']} yes, {outcomes['partly']} in part, {outcomes['fails']} no",
-            f"That is run the paper's way, with chains of {PAPER.sweeps} sweeps. Each claim's test is below.",
+            f"{outcomes['holds']} hold, {outcomes['partly']} hold in part, and {outcomes['fails']} fail",
+            f"That is run the paper's way, with chains of {PAPER.sweeps} sweeps. "
+            f"{sum('holds' in each for each in by_length)} hold at one or more of the lengths tried, and "
+            f"{by_length.count({'fails'})} fail at all of them.",
         ),
         Finding(
             "Does the chains' length matter?",
-            f"It changes {changed} of the {len(verdicts)} verdicts",
-            f"The paper gives no length. With the ramp and J > {STRONG_COUPLING}, the median errors of β and h₀ are "
+            f"It changes {sum(len(each) > 1 for each in by_length)} of the {len(verdicts)} verdicts",
+            f"The paper gives no length. With the ramp and J > {STRONG_COUPLING}, "
+            "the median errors of β and h₀ are "
             + "; ".join(f"{errors(way, 'median')} at {way.sweeps:,} sweeps" for way in _LENGTHS)
             + ".",
         ),
         Finding(
-            f"How far off are β and h₀ the paper's way, with the ramp and J > {STRONG_COUPLING}?",
-            f"{errors(PAPER)}, as relative RMS errors",
-            f"The same estimator on equilibrium draws is off by {errors(BETWEEN)}.",
+            f"How far off are β and h₀ the paper's way (RMS, ramp, J > {STRONG_COUPLING})?",
+            errors(PAPER),
+            f"The same estimator on equilibrium draws is off by {errors(BETWEEN)}. "
+            "These count every estimate, even those that the fit flags as not identified.",
         ),
         Finding(
             "And our way?",
@@ -88,8 +92,8 @@ def _page(reproduction: IsingReproduction) -> str:
             for number, (column, title) in enumerate(
                 [("ratio_r", "R"), ("state_variance", "Variance of the mean state")], start=first
             ):
-                largest = max(of_case[column])
-                figures[f"figure-{number}-{way.name}"] = errors_against(rows, column, title, largest)
+                span = min(of_case[column]), max(of_case[column])
+                figures[f"figure-{number}-{way.name}"] = errors_against(rows, column, title, span)
             figures[f"figure-{first + 2}-{way.name}"] = errors_by_pair(rows)
     return render_page(
         "ising.html",

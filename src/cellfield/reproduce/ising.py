@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
+import numba
 import numpy as np
 import polars as pl
 
@@ -96,8 +97,14 @@ def reproduce_ising(seed: int = 0, progress: Progress | None = None) -> IsingRep
     """
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"The seed must be a whole number from 0 up, not {seed!r}.")
+
+    def run(trial: tuple[str, float, float]) -> list[dict[str, Any]]:
+        # The trials already fill the cores. The setting is this worker thread's own.
+        numba.set_num_threads(1)
+        return run_trial(*trial, seed)
+
     trials, rows = list(product(CASES, GRID, GRID)), []
-    for done, results in enumerate(map_threads(lambda trial: run_trial(*trial, seed), trials), start=1):
+    for done, results in enumerate(map_threads(run, trials), start=1):
         rows += results
         if progress:
             progress(done / len(trials))

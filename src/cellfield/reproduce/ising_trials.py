@@ -81,7 +81,7 @@ def run_trial(case: str, coupling: float, sensitivity: float, seed: int) -> list
 
 
 def compare(fitted: Fit, truth: Model) -> dict[str, Any]:
-    """Each parameter's true value, estimate, 95% interval, flag, and the paper's error: 1 - estimate / true."""
+    """Each parameter's truth, estimate, 95% interval, flag, and the paper's error, 1 - estimate / true."""
     row = {name: getattr(truth, name) for name in SYMBOLS}
     for name in SYMBOLS:
         found = getattr(fitted, name)
