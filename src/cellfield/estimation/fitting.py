@@ -22,6 +22,7 @@ from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import COUPLING_TERMS, LOAD_TERMS, STRUCTURES, Term
 from cellfield.estimation.unknown import draw_first
 from cellfield.network import Network, as_network
+from cellfield.wild_loads import drop_wild_loads
 
 _SHOCK_KEEPS_PSEUDO = (
     "These data have a shared shock, which the full likelihood would mistake for coupling. "
@@ -85,6 +86,10 @@ def checked_history(
     """The history in order of time, its (T, N) loads, and the user's row for each of its snapshots."""
     labels = as_labels(states, network)
     values = None if loads is None else as_loads(loads, network, len(labels))
+    if values is not None:
+        values, dropped = drop_wild_loads(values)
+        if dropped:
+            warnings.warn(dropped, CellfieldWarning, stacklevel=3)
     order = time_order(times, len(labels))
     if np.any(np.diff(order) < 0):
         labels, values = labels[order], None if values is None else values[order]

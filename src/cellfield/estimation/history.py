@@ -13,11 +13,11 @@ from cellfield.compute import kernel, map_threads
 from cellfield.model import LoadTransform
 from cellfield.model.gibbs import LANES
 from cellfield.network import Network
+from cellfield.wild_loads import sample_of
 
 _MAX_WIDTH = 4 * LANES
 _MAX_BLOCK_VALUES = 2**22
 _LOG_OFFSET_SHARE = 0.05  # of the typical load
-_TYPICAL_LOAD_SAMPLE = 8192
 
 
 @dataclass(frozen=True)
@@ -196,18 +196,11 @@ class History:
 
 def log_transform(loads: Floats) -> LoadTransform | None:
     """log(load + c), with c a small share of the typical load; None if any load is negative."""
-    sample = _spread_sample(loads)
+    sample = sample_of(loads)
     positive = sample[sample > 0]
     if np.nanmin(loads) < 0 or not positive.size:
         return None
     return LoadTransform(log_offset=_LOG_OFFSET_SHARE * float(np.median(positive)))
-
-
-def _spread_sample(loads: Floats) -> Floats:
-    if loads.size <= _TYPICAL_LOAD_SAMPLE:
-        return loads.ravel()
-    rows, nodes = np.random.default_rng(0).integers(loads.shape, size=(_TYPICAL_LOAD_SAMPLE, 2)).T
-    return np.asarray(loads[rows, nodes])
 
 
 def _block_rows(n_snapshots: int, n_nodes: int) -> list[slice]:
@@ -246,7 +239,7 @@ def _store_loads(
 
 def _load_scale(loads: Floats, transform: LoadTransform) -> LoadScale:
     # The scale only conditions the arithmetic, so a sample serves unless it happens to be constant.
-    for values in (_spread_sample(loads), loads):
+    for values in (sample_of(loads), loads):
         known = np.asarray(transform(values[~np.isnan(values)]), dtype=float)
         if known.size and known.min() < known.max():
             return LoadScale(transform, float(known.mean()), float(known.std()), True)

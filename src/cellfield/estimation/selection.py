@@ -25,6 +25,7 @@ _REMOVAL_ORDER = (
 )
 _TRIAL_TOLERANCE = 0.2
 _MIN_GAIN_NATS = 1.0  # over all the data; less is a tie, and ties go to the smaller model
+_SURE_GAIN_NATS = 10.0
 _MAX_EDGE_HESSIAN_VALUES = 2e7
 
 
@@ -54,7 +55,9 @@ def choose_terms(
         """A shrunk term's spread is estimated on all the data, which flatters it, so it must gain more."""
         gains = lacking.losses - having.losses
         gain, error = float(gains.sum()), float(np.linalg.norm(slow_components(gains)))
-        kept = gain > max(error, _MIN_GAIN_NATS) * (2 if term in having.whole.design.deviations else 1)
+        needed = max(error, _MIN_GAIN_NATS) * (2 if term in having.whole.design.deviations else 1)
+        # The logarithm adds no parameter, and a gain that rests on a few huge loads is a reason to take it.
+        kept = gain > (min(needed, _SURE_GAIN_NATS) if term is Term.LOG_LOAD else needed)
         count = history.n_scored
         trials.append(Trial(str(term.name).lower(), DESCRIPTIONS[term], gain / count, error / count, kept))
         progress((1 + len(trials)) / (1 + len(DESCRIPTIONS)))
