@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from cellfield.model import Model as Model
     from cellfield.monitoring import Monitor as Monitor
     from cellfield.network import Network as Network
+    from cellfield.radio import Scenario as Scenario
+    from cellfield.radio import preset as preset
+    from cellfield.radio import simulate as simulate
     from cellfield.report import write_outputs as write_outputs
     from cellfield.report.ising_page import write_ising_reproduction as write_ising_reproduction
     from cellfield.reproduce import reproduce_ising as reproduce_ising
@@ -34,6 +37,9 @@ _HOMES = {
     "write_outputs": "report",
     "reproduce_ising": "reproduce",
     "write_ising_reproduction": "report.ising_page",
+    "Scenario": "radio",
+    "preset": "radio",
+    "simulate": "radio",
     "Source": "tables",
     "read_network": "tables",
     "read_observations": "tables",

@@ -1,0 +1,87 @@
+"""Random numbers that are a function of what they are for, and not of the order of drawing.
+
+The third user of a cell at some instant is the same user whatever the traffic, the block or the thread.
+That gives common random numbers: a small change of a setting makes a small change of the result.
+"""
+
+import math
+from enum import IntEnum, auto
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtri
+
+from cellfield.arrays import Floats, Ints
+from cellfield.compute import kernel
+
+Keys: TypeAlias = NDArray[np.uint64]
+
+
+class Purpose(IntEnum):
+    """New members go last, or every seed's results change."""
+
+    JITTER = auto()
+    POINTS = auto()
+    BUILDINGS = auto()
+    SHADOWING = auto()
+    UNEVENNESS = auto()
+    NETWORK_NOISE = auto()
+    CELL_NOISE = auto()
+    USERS = auto()
+
+
+def branch(parent: ArrayLike, *labels: ArrayLike) -> Keys:
+    """A key for each combination of a seed or key with whole numbers, by SplitMix64. Arrays broadcast."""
+    keys = np.atleast_1d(np.asarray(parent, dtype=np.uint64))
+    for label in labels:
+        keys = keys + (np.atleast_1d(label).astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            keys ^= keys >> shift
+            keys *= factor
+        keys ^= keys >> 31
+    return keys
+
+
+def uniform(keys: Keys) -> Floats:
+    """Strictly between 0 and 1."""
+    return ((keys >> 12).view(np.int64) + 0.5) * 2.0**-52
+
+
+def normal(keys: Keys) -> Floats:
+    return np.asarray(ndtri(uniform(keys)))
+
+
+def log_normal(keys: Keys, sd: float) -> Floats:
+    """Factors with a mean of 1 and this standard deviation."""
+    variance = math.log1p(sd**2)
+    return np.exp(math.sqrt(variance) * normal(keys) - variance / 2) if sd else np.ones(keys.shape)
+
+
+def poisson(keys: Keys, means: Floats) -> Ints:
+    """Counts that never fall when their means rise."""
+    counts = np.zeros(means.size, dtype=np.int64)
+    _invert_poisson(uniform(keys).ravel(), means.ravel(), counts)
+    return counts.reshape(means.shape)
+
+
+@kernel
+def _invert_poisson(levels: Floats, means: Floats, counts: Ints) -> None:
+    for at in range(len(means)):
+        mean = means[at]
+        if mean > 0:
+            # Less than 1e-14 of the mass lies below this start.
+            count = max(0, int(mean - 8 * math.sqrt(mean)))
+            mass = math.exp(count * math.log(mean) - mean - math.lgamma(count + 1.0))
+            left = levels[at] - mass
+            while left > 0 and (count < mean or mass > 1e-17):
+                count += 1
+                mass *= mean / count
+                left -= mass
+            counts[at] = count
+
+
+def ranks_within(counts: Ints) -> tuple[Ints, Ints]:
+    """For each of the items counted, its group and its number within that group."""
+    groups = np.repeat(np.arange(len(counts)), counts)
+    return groups, np.arange(len(groups)) - np.repeat(np.cumsum(counts) - counts, counts)

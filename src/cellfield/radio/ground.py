@@ -1,0 +1,110 @@
+"""The points at which users can be. They depend on the layout's seed, and not on a run's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cellfield.arrays import Floats, Ints
+from cellfield.errors import InputError
+from cellfield.radio.draws import Purpose, branch, ranks_within, uniform
+from cellfield.radio.layout import Cells
+from cellfield.radio.propagation import surroundings
+from cellfield.radio.scenario import HotSpot, Scenario
+
+MAX_POINTS = 20_000_000
+_BORDERING_SITES = 16
+_MEAN_MODE_POINTS_PER_CELL = 64
+# Multiples of these, the inverse powers of the plastic number, fill a square evenly.
+_STEPS = np.array([[0.7548776662466927], [0.5698402909980532]])
+
+
+@dataclass(frozen=True)
+class Ground:
+    """P points.
+
+    Attributes:
+        places: (5, P), as `Channel.link` takes them.
+        site: the nearest site of the point's carrier.
+        layer: 0 for the whole area, and n for the nth hot spot.
+        weight: in layer 0 the area that the point stands for, and in a hot spot its share of the users.
+    """
+
+    places: Floats
+    site: Ints
+    layer: Ints
+    weight: Floats
+
+
+def build_ground(scenario: Scenario, cells: Cells) -> Ground:
+    usual = (
+        _MEAN_MODE_POINTS_PER_CELL if scenario.mode == "mean" else min(max(30_000 // len(cells), 64), 2000)
+    )
+    per_cell = scenario.traffic.points_per_cell or usual
+    if per_cell * len(cells) > MAX_POINTS:
+        raise InputError(f"traffic.points_per_cell makes more than {MAX_POINTS:,} points. Lower it.")
+    layers = [_whole_area(scenario, cells, per_cell)]
+    layers += [_hot_spot(spot, cells, 8 * per_cell) for spot in scenario.traffic.hot_spots]
+    positions_m, site, weight = (np.concatenate(parts) for parts in zip(*layers, strict=True))
+    keys = branch(scenario.layout.seed, Purpose.BUILDINGS, np.arange(len(site)))
+    places = np.vstack([positions_m.T, surroundings(scenario.propagation, keys)]).astype(
+        np.float32, order="C"
+    )
+    return Ground(places, site, np.repeat(np.arange(len(layers)), [len(part[1]) for part in layers]), weight)
+
+
+def reach_m(scenario: Scenario) -> float:
+    """How far from its nearest site a user can be."""
+    layout = scenario.layout
+    if layout.cells:
+        return layout.max_cell_radius_m
+    return layout.site_spacing_m * (
+        1 if layout.wrap_around and layout.rings else 3**-0.5 + layout.jitter_share
+    )
+
+
+def _directions(turns: Floats) -> Floats:
+    return np.column_stack([np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)])
+
+
+def _whole_area(scenario: Scenario, cells: Cells, per_cell: int) -> tuple[Floats, Ints, Floats]:
+    """Points on rays from each site to the border of the area that is nearest to it."""
+    firsts = cells.first_of_site
+    counts = np.bincount(cells.site) * per_cell
+    site, rank = ranks_within(counts)
+    starts = uniform(
+        branch(scenario.layout.seed, Purpose.POINTS, np.arange(2)[:, None], np.arange(len(firsts)))
+    )
+    turns, depth = (starts[:, site] + rank * _STEPS) % 1
+    rays = _directions(turns)
+    # A ray meets the border with a site at offset v after 1 / (ray · 2v / |v|²).
+    borders = np.zeros((len(firsts), _BORDERING_SITES, 2))
+    for carrier in np.unique(cells.carrier):
+        sites = np.flatnonzero(cells.carrier[firsts] == carrier)
+        offsets_m = cells.nearest(firsts[sites], cells.positions_m[firsts[sites]], _BORDERING_SITES + 1)[1][
+            :, 1:
+        ]
+        borders[sites, : offsets_m.shape[1]] = 2 * offsets_m / (offsets_m**2).sum(axis=2, keepdims=True)
+    nearness = np.full(len(site), 1 / reach_m(scenario))
+    for border in borders.transpose(1, 0, 2):
+        nearness = np.maximum(nearness, np.einsum("pi,pi->p", rays, np.repeat(border, counts, axis=0)))
+    inner_m2 = scenario.traffic.min_distance_m**2
+    ring_m2 = np.maximum(nearness**-2 - inner_m2, 1)
+    positions_m = cells.positions_m[firsts][site] + rays * np.sqrt(inner_m2 + depth * ring_m2)[:, None]
+    return positions_m, site, np.pi * ring_m2 / counts[site]
+
+
+def _hot_spot(spot: HotSpot, cells: Cells, count: int) -> tuple[Floats, Ints, Floats]:
+    centre_m = np.array([spot.x_m, spot.y_m]) - cells.origin_m
+    if spot.cell is not None:
+        centre_m = cells.positions_m[cells.numbers([spot.cell], "traffic.hot_spots")[0]] + (
+            spot.x_m,
+            spot.y_m,
+        )
+    turns, depth = (0.5 + np.arange(count) * _STEPS) % 1
+    positions_m = centre_m + _directions(turns) * spot.radius_m * np.sqrt(depth)[:, None]
+    # Users take turns among the sites of the nearest mast, which are its carriers.
+    firsts = cells.first_of_site
+    mast = cells.mast[cells.nearest(firsts, positions_m, 1)[0][:, 0]]
+    n_sites = np.bincount(cells.mast[firsts])
+    turn = (np.cumsum(n_sites) - n_sites)[mast] + np.arange(count) % n_sites[mast]
+    return positions_m, np.argsort(cells.mast[firsts], kind="stable")[turn], np.full(count, 1 / count)

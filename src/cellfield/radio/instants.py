@@ -1,0 +1,200 @@
+"""The three modes: each places users over a run of instants, and has a solver settle them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cellfield.arrays import Bools, Floats, Ints
+from cellfield.radio import lte, umts
+from cellfield.radio.draws import branch, ranks_within, uniform
+from cellfield.radio.links import Links, X, Y
+from cellfield.radio.scenario import Scenario
+from cellfield.radio.world import World
+from cellfield.vectors.simd import WIDTH
+
+Columns: TypeAlias = dict[str, NDArray[Any]]
+
+# As many links as stay in a core's cache while it works on them.
+LINKS_AT_ONCE = 1_500_000
+# Of the calls that should be going on when a block starts, e^-8 began before this many holding times.
+_WARM_UP_HOLDING_TIMES = 8
+# Users move on circles, which keeps the traffic where the scenario put it.
+_TURNING_RADIUS_M = 250
+
+
+@dataclass(frozen=True)
+class Solved:
+    """T consecutive instants. `cells` is the solver's (T, rows, N), and `mobiles` has a row for each user."""
+
+    instants: Ints
+    cells: Floats
+    converged: Bools
+    power_w: Floats
+    mobiles: Columns | None = None
+
+
+def warm_up_steps(scenario: Scenario) -> int:
+    longest_s = max(service.holding_time_s for service in scenario.services)
+    return math.ceil(_WARM_UP_HOLDING_TIMES * longest_s * scenario.instants / scenario.period_s)
+
+
+def solve_instants(world: World, seed: int, start: int, stop: int, mobiles: bool) -> Iterator[Solved]:
+    """The instants from `start` up to `stop`, a few at a time."""
+    if world.scenario.mode == "dynamic":
+        yield from _dynamic(world, seed, start, stop, mobiles)
+    elif world.scenario.mode == "mean":
+        yield from (_mean(world, seed, instants) for instants in _batches(world, start, stop))
+    else:
+        yield from (_static(world, seed, instants, mobiles) for instants in _batches(world, start, stop))
+
+
+def _batches(world: World, start: int, stop: int) -> Iterator[Ints]:
+    size = max(1, int(LINKS_AT_ONCE / world.links_per_instant)) * (4 if world.scenario.mode == "mean" else 1)
+    return (np.arange(first, min(first + size, stop)) for first in range(start, stop, size))
+
+
+def _demand_mbps(scenario: Scenario) -> Floats:
+    return np.array([service.bit_rate_mbps * service.activity for service in scenario.services], dtype=float)
+
+
+def _static(world: World, seed: int, instants: Ints, mobiles: bool) -> Solved:
+    scenario, users, power_w = world.scenario, world.demand.draw(seed, instants), world.power_w(instants)
+    places, site = world.ground.places.take(users.point, axis=1), world.ground.site[users.point]
+    window_db = scenario.umts.soft_handover_window_db if scenario.technology == "umts" else 0
+    links = world.channel.link(places, site, users.instant, power_w, world.maps(seed, instants), window_db)
+    solution: umts.Solution | lte.Solution
+    if scenario.technology == "umts":
+        fate, lateness = np.full(len(site), umts.NEW, dtype=np.int8), uniform(branch(users.keys, 0))
+        solution = umts.solve(scenario, links, power_w, np.arange(len(site)), users.service, lateness, fate)
+    else:
+        tiles = np.column_stack([links.first_tile[:-1], links.first_tile[1:]])
+        demand_mbps = _demand_mbps(scenario)[users.service[links.user]]
+        solution = lte.solve(scenario, links, power_w, tiles, np.ones((1, len(links.user))), demand_mbps)
+    listed = (
+        _mobiles(world, instants, links, solution, places, users.service, users.keys) if mobiles else None
+    )
+    return Solved(instants, solution.cells, solution.converged, power_w, listed)
+
+
+def _mean(world: World, seed: int, instants: Ints) -> Solved:
+    """Every point of the ground carries its expected share of the users."""
+    demand, power_w = world.demand, world.power_w(instants)
+    means = demand.mean_users(seed, instants).astype(np.float32)
+    mean_mbps = _demand_mbps(world.scenario) @ demand.service_shares
+    solutions = []
+    changes = np.flatnonzero((power_w[1:] != power_w[:-1]).any(axis=1)) + 1
+    for alike in np.split(np.arange(len(instants)), changes):
+        links = world.usual_links if power_w[alike[0]].all() else world.link_ground(power_w[alike[0]])
+        users = means[alike].take(demand.source[links.user], axis=1) * demand.share[links.user].astype(
+            np.float32
+        )
+        tiles, demand_mbps = np.tile(links.first_tile, (len(alike), 1)), np.full(len(links.user), mean_mbps)
+        solutions.append(lte.solve(world.scenario, links, power_w[alike], tiles, users, demand_mbps))
+    cells = np.concatenate([solution.cells for solution in solutions])
+    return Solved(instants, cells, np.concatenate([solution.converged for solution in solutions]), power_w)
+
+
+def _dynamic(world: World, seed: int, start: int, stop: int, mobiles: bool) -> Iterator[Solved]:
+    """Calls depend only on the seed and their step, so a block replays those that began before it."""
+    scenario, ground = world.scenario, world.ground
+    step_s = scenario.period_s / scenario.instants
+    ending = step_s / np.array([service.holding_time_s for service in scenario.services])
+    turn_per_step = (
+        np.array([service.speed_kmh for service in scenario.services]) / 3.6 * step_s / _TURNING_RADIUS_M
+    )
+    born, point, service, ends = np.empty((4, 0), dtype=np.int64)
+    keys, fate = np.empty(0, dtype=np.uint64), np.empty(0, dtype=np.int8)
+    for instants in (*_batches(world, start - warm_up_steps(scenario), start), *_batches(world, start, stop)):
+        new = world.demand.draw(seed, instants, ending)
+        # Geometric lengths are the exponential ones of stepped time, and have exactly the mean asked for.
+        lengths = np.ceil(np.log(uniform(branch(new.keys, 1))) / np.log1p(-ending[new.service])).astype(
+            np.int64
+        )
+        going = ends > instants[0]
+        born, ends = (
+            np.append(born[going], instants[new.instant]),
+            np.append(ends[going], instants[new.instant] + lengths),
+        )
+        point, service = np.append(point[going], new.point), np.append(service[going], new.service)
+        keys, fate = (
+            np.append(keys[going], new.keys),
+            np.append(fate[going], np.full(len(lengths), umts.NEW, np.int8)),
+        )
+
+        since = np.maximum(born, instants[0])
+        call, step = ranks_within(np.minimum(ends, instants[-1] + 1) - since)
+        now = since[call] + step
+        heading = (2 * np.pi * uniform(branch(keys, 2))).astype(np.float32)
+        turned = heading[call] + (turn_per_step[service[call]] * (now - born[call])).astype(np.float32)
+        places = ground.places.take(point[call], axis=1)
+        places[X] += _TURNING_RADIUS_M * (np.cos(turned) - np.cos(heading)[call])
+        places[Y] += _TURNING_RADIUS_M * (np.sin(turned) - np.sin(heading)[call])
+
+        power_w, maps = world.power_w(instants), world.maps(seed, instants)
+        window_db = scenario.umts.soft_handover_window_db
+        links = world.channel.link(
+            places, ground.site[point[call]], now - instants[0], power_w, maps, window_db
+        )
+        solution = umts.solve(scenario, links, power_w, call, service, uniform(branch(keys, 0)), fate)
+        if instants[0] >= start:
+            listed = (
+                _mobiles(world, instants, links, solution, places, service[call], keys[call])
+                if mobiles
+                else None
+            )
+            yield Solved(instants, solution.cells, solution.converged, power_w, listed)
+
+
+def _mobiles(
+    world: World,
+    instants: Ints,
+    links: Links,
+    solution: umts.Solution | lte.Solution,
+    places: Floats,
+    service: Ints,
+    keys: Ints,
+) -> Columns:
+    """A row for each user at each instant. Cells, services and states are numbers here."""
+    present = solution.state != umts.ABSENT if isinstance(solution, umts.Solution) else links.user >= 0
+    slot = np.flatnonzero(present)
+    user, cell = links.user[slot], links.server[0, slot]
+    now = np.searchsorted(links.first_tile, slot // WIDTH, side="right") - 1
+
+    def decibels(values: Floats) -> Floats:
+        return 10 * np.log10(np.where(values[slot] > 0, values[slot], np.nan), dtype=float)
+
+    columns: Columns = {
+        "instant": instants[now],
+        "mobile": (keys[user] >> 16).astype(np.int64),
+        "service": service[user],
+        "x_m": places[X, user] + world.cells.origin_m[0],
+        "y_m": places[Y, user] + world.cells.origin_m[1],
+        "cell": cell,
+        "coupling_loss_db": -decibels(links.server_gain[0]),
+    }
+    if isinstance(solution, umts.Solution):
+        served = np.where(solution.state[slot] == umts.SERVED, 30, np.nan)
+        return columns | {
+            "second_cell": links.server[1, slot],
+            "state": solution.state[slot],
+            "ul_power_dbm": decibels(solution.ul_power_w) + served,
+            "dl_power_dbm": decibels(solution.dl_power_w) + served,
+            "dl_interference_dbm": decibels(solution.dl_interference_w) + served,
+        }
+    settings, load = world.scenario.lte, solution.cells[now, lte.LOAD, cell]
+    snr = world.cells.power_w[cell] * links.server_gain[0, slot] / lte.noise_w(settings)
+    covered, demand_mbps = (
+        snr >= 10 ** (settings.min_snr_db / 10),
+        _demand_mbps(world.scenario)[service[user]],
+    )
+    return columns | {
+        "state": np.where(covered, umts.SERVED, umts.UNCOVERED),
+        "sinr_db": solution.sinr_db[slot].astype(float),
+        "peak_rate_mbps": solution.rate_mbps[slot].astype(float) * covered,
+        "offered_mbps": demand_mbps,
+        "served_mbps": demand_mbps / np.maximum(load, 1) * covered,
+    }

@@ -1,0 +1,316 @@
+"""The gain between users and the cells that they hear.
+
+Users sit in tiles of `WIDTH` slots, so that one vector holds a tile. The users of a tile share an instant
+and a zone, and so a list of cells.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cellfield.arrays import Floats, Ints
+from cellfield.compute import kernel
+from cellfield.radio import shadowing
+from cellfield.radio.layout import Cells, build_hearing
+from cellfield.radio.propagation import ONE_SLOPE, TRAITS, loss_terms, path_loss_db, sight_probability
+from cellfield.radio.scenario import Scenario
+from cellfield.radio.shadowing import PIXELS, SIDE
+from cellfield.radio.vector_geometry import angle_deg, lg, minimum, power_of_ten, sine_size
+from cellfield.vectors.simd import WIDTH, Vector, absolute, convert, load, rounded, store, total, where
+
+# The rows of an array of places.
+X, Y, HEIGHT, WALL_LOSS, DEPTH = range(5)
+
+
+class Links(NamedTuple):
+    """Users in M tiles, over T instants.
+
+    Attributes:
+        user: (M × WIDTH,) the user in each slot, or -1.
+        first_tile: (T + 1,) where each instant starts.
+        zone: (M,) the row of `heard` for each tile.
+        server: (2, M × WIDTH) the best cell and the one in soft handover, or -1.
+        server_gain: (2, M × WIDTH) linear, and 0 for no cell.
+        other_gain: (M, K, WIDTH) to the heard cells. It is 0 for the servers, so that interference is
+            never the small difference of two large sums.
+    """
+
+    user: Ints
+    first_tile: Ints
+    zone: Ints
+    heard: Ints
+    server: Ints
+    server_gain: Floats
+    other_gain: Floats
+
+
+class _Antennas(NamedTuple):
+    azimuth_deg: Floats
+    tilt_deg: Floats
+    gain_dbi: Floats
+    horizontal_db_per_deg2: float
+    vertical_db_per_deg2: float
+    front_to_back_db: float
+    side_lobe_db: float
+    elements: int
+
+
+class _Paths(NamedTuple):
+    masts_m: Floats
+    mast: Ints
+    images_m: Floats
+    terms: Floats
+    field: Floats
+    family: int
+    sight: float  # NaN if it is drawn.
+    sd_seen_db: float
+    sd_hidden_db: float
+    sd_indoors_db: float
+    shared_part: float
+    own_part: float
+    pixels_per_m: float
+    max_gain_db: float
+
+
+class Channel:
+    """A scenario's antennas and propagation, ready to link any users."""
+
+    def __init__(self, scenario: Scenario, cells: Cells) -> None:
+        antenna, settings = scenario.antenna, scenario.propagation
+        traits = TRAITS[settings.model]
+        sd_db = traits.shadowing_sd_db if settings.shadowing_sd_db is None else [settings.shadowing_sd_db] * 3
+        self.hearing = build_hearing(cells, scenario.layout.heard_cells)
+        self.n_masts = int(cells.mast.max()) + 1
+        self._antennas = _Antennas(
+            cells.azimuth_deg,
+            cells.tilt_deg,
+            cells.gain_dbi,
+            12 / antenna.horizontal_beamwidth_deg**2,
+            12 / antenna.vertical_beamwidth_deg**2,
+            float(antenna.front_to_back_db),
+            float(antenna.side_lobe_db),
+            antenna.elements,
+        )
+        self._paths = _Paths(
+            masts_m=np.column_stack([cells.positions_m, cells.height_m]).astype(np.float32),
+            mast=cells.mast,
+            images_m=cells.images_m.astype(np.float32),
+            terms=loss_terms(settings, cells.height_m),
+            field=shadowing.field(),
+            family=traits.family,
+            sight={"random": math.nan, "never": 0.0, "always": 1.0}[settings.line_of_sight],
+            sd_seen_db=float(sd_db[0]),
+            sd_hidden_db=float(sd_db[1]),
+            sd_indoors_db=float(sd_db[2]),
+            shared_part=math.sqrt(settings.shadowing_site_correlation),
+            own_part=math.sqrt(1 - settings.shadowing_site_correlation),
+            pixels_per_m=shadowing.PIXELS_PER_DISTANCE
+            / (settings.shadowing_distance_m or traits.shadowing_distance_m),
+            max_gain_db=-float(settings.min_coupling_loss_db),
+        )
+
+    def link(
+        self,
+        places: Floats,
+        site: Ints,
+        instant: Ints,
+        power_w: Floats,
+        maps: Ints | None,
+        window_db: float = 0,
+    ) -> Links:
+        """Link U users to their cells.
+
+        Args:
+            places: (5, U) float32, with the rows `X` to `DEPTH`.
+            site, instant: (U,) a site near each user, which also gives its carrier, and when it is there.
+            power_w: (T, N) each cell's power, by which users choose. It is 0 during an outage.
+            maps: (T, masts + 1) from `shadowing.offsets`. None is no shadowing and no drawn line of sight.
+            window_db: a second cell this close to the best is in soft handover.
+        """
+        paths, heard = self._paths, self.hearing.heard
+        if maps is None:
+            maps = np.zeros((len(power_w), self.n_masts + 1), dtype=np.int64)
+            sight = float(paths.sight == 1)
+            paths = paths._replace(sd_seen_db=0.0, sd_hidden_db=0.0, sd_indoors_db=0.0, sight=sight)
+        group = instant * len(heard) + self.hearing.zone_of_site[site]
+        n_tiles = -(-np.bincount(group, minlength=len(power_w) * len(heard)) // WIDTH)
+        tile_instant, zone = np.divmod(np.repeat(np.arange(len(n_tiles)), n_tiles), len(heard))
+        n_slots = len(zone) * WIDTH
+        links = Links(
+            user=np.full(n_slots, -1),
+            first_tile=np.searchsorted(tile_instant, np.arange(len(power_w) + 1)),
+            zone=zone,
+            heard=heard,
+            server=np.empty((2, n_slots), dtype=np.int32),
+            server_gain=np.empty((2, n_slots), dtype=np.float32),
+            other_gain=np.empty((len(zone), heard.shape[1], WIDTH), dtype=np.float32),
+        )
+        seated = np.ones((len(places), n_slots), dtype=np.float32)
+        _seat(np.ascontiguousarray(places), group, (np.cumsum(n_tiles) - n_tiles) * WIDTH, links.user, seated)
+        pixels, drawn = np.empty(WIDTH, dtype=np.int64), np.zeros((3, WIDTH), dtype=np.float32)
+        _fill_gains(paths, self._antennas, seated, tile_instant, maps, links, pixels, drawn)
+        _choose_servers(links, tile_instant, power_w.astype(np.float32), 10 ** (-window_db / 10))
+        return links
+
+
+@kernel
+def _seat(places: Floats, group: Ints, next_slot: Ints, user: Ints, seated: Floats) -> None:
+    for number in range(len(group)):
+        slot = next_slot[group[number]]
+        next_slot[group[number]] += 1
+        user[slot] = number
+        for row in range(len(places)):
+            seated[row, slot] = places[row, number]
+
+
+@kernel
+def _fill_gains(
+    paths: _Paths,
+    antennas: _Antennas,
+    places: Floats,
+    instant: Ints,
+    maps: Ints,
+    links: Links,
+    pixels: Ints,
+    drawn: Floats,
+) -> None:
+    masts_m, field, gains = paths.masts_m, paths.field, links.other_gain
+    for tile in range(len(gains)):
+        slot, now = tile * WIDTH, instant[tile]
+        for lane in range(WIDTH):
+            column = math.floor(places[X, slot + lane] * paths.pixels_per_m)
+            pixels[lane] = math.floor(places[Y, slot + lane] * paths.pixels_per_m) * SIDE + column
+            drawn[0, lane] = field[0, (pixels[lane] + maps[now, -1]) & (PIXELS - 1)]
+        x, y, user_m = load(places, (X, slot)), load(places, (Y, slot)), load(places, (HEIGHT, slot))
+        depth_m = load(places, (DEPTH, slot))
+        loss_db = bearing_deg = dip_deg = dip_sine = convert(0, np.float32)
+        last = -1
+        for rank in range(gains.shape[1]):
+            cell = links.heard[links.zone[tile], rank]
+            if cell < 0:
+                store(gains, (tile, rank, 0), 0)
+                continue
+            mast = paths.mast[cell]
+            if last < 0 or mast != paths.mast[last] or masts_m[cell, 2] != masts_m[last, 2]:
+                last = cell
+                east, north, ground2 = _nearest_image(
+                    x - masts_m[cell, 0], y - masts_m[cell, 1], paths.images_m
+                )
+                drop_m, lg_ground = masts_m[cell, 2] - user_m, 0.5 * lg(ground2)
+                ground_m, lg_direct = power_of_ten(lg_ground), 0.5 * lg(ground2 + drop_m * drop_m)
+                bearing_deg, dip_deg = angle_deg(east, north), angle_deg(drop_m, ground_m)
+                if antennas.elements > 1:
+                    dip_sine = drop_m * power_of_ten(0 - lg_direct)
+                for lane in range(WIDTH):
+                    drawn[1, lane] = field[0, (pixels[lane] + maps[now, mast]) & (PIXELS - 1)]
+                sd_db = convert(paths.sd_hidden_db, np.float32)
+                if paths.family == ONE_SLOPE:
+                    loss_db = paths.terms[cell, 0] + paths.terms[cell, 1] * lg_ground
+                else:
+                    chance = convert(paths.sight, np.float32)
+                    if math.isnan(paths.sight):
+                        chance = sight_probability(paths.family, ground_m - depth_m, user_m)
+                        # Half the field away, the values are independent of the shadowing.
+                        for lane in range(WIDTH):
+                            drawn[2, lane] = field[
+                                1, (pixels[lane] + maps[now, mast] + PIXELS // 2) & (PIXELS - 1)
+                            ]
+                    in_sight = load(drawn, (2, 0)) < chance
+                    seen, hidden = path_loss_db(
+                        paths.family, paths.terms, cell, ground_m, lg_direct, drop_m, user_m
+                    )
+                    loss_db = where(in_sight, seen, hidden)
+                    sd_db = where(depth_m > 0, paths.sd_indoors_db, where(in_sight, paths.sd_seen_db, sd_db))
+                shadow = paths.shared_part * load(drawn, (0, 0)) + paths.own_part * load(drawn, (1, 0))
+                loss_db += sd_db * shadow + load(places, (WALL_LOSS, slot))
+            gain_db = antennas.gain_dbi[cell] - loss_db
+            if not math.isnan(antennas.azimuth_deg[cell]):
+                off_deg = bearing_deg - antennas.azimuth_deg[cell]
+                gain_db += _pattern_db(antennas, antennas.tilt_deg[cell], off_deg, dip_deg, dip_sine)
+            store(gains, (tile, rank, 0), power_of_ten(0.1 * _at_most(gain_db, paths.max_gain_db)))
+
+
+@kernel
+def _at_most(values: Vector, limit: float) -> Vector:
+    return minimum(values, convert(limit, np.float32))
+
+
+@kernel
+def _nearest_image(east: Vector, north: Vector, images_m: Floats) -> tuple[Vector, Vector, Vector]:
+    """The offset from the mast's nearest copy, and its square, which is at least 1 m²."""
+    best_east, best_north, best = east, north, east * east + north * north
+    for image in range(1, len(images_m)):
+        dx, dy = east - images_m[image, 0], north - images_m[image, 1]
+        square = dx * dx + dy * dy
+        nearer = square < best
+        best_east, best_north = where(nearer, dx, best_east), where(nearer, dy, best_north)
+        best = where(nearer, square, best)
+    return best_east, best_north, where(best > 1, best, 1)
+
+
+@kernel
+def _pattern_db(
+    antennas: _Antennas, tilt_deg: float, off_deg: Vector, dip_deg: Vector, dip_sine: Vector
+) -> Vector:
+    """A single element is tilted itself. A column, at half a wavelength, is steered by its phases."""
+    off_deg -= 360 * rounded(off_deg * (1 / 360))
+    below_deg = dip_deg - (tilt_deg if antennas.elements == 1 else 0.0)
+    vertical_db = _at_most(antennas.vertical_db_per_deg2 * below_deg * below_deg, antennas.side_lobe_db)
+    horizontal_db = antennas.horizontal_db_per_deg2 * off_deg * off_deg
+    pattern_db = 0 - _at_most(horizontal_db + vertical_db, antennas.front_to_back_db)
+    if antennas.elements > 1:
+        phase = absolute(dip_sine - math.sin(math.radians(tilt_deg))) * 0.5 + 1e-7
+        amplitude = sine_size(phase * antennas.elements) / (sine_size(phase) + 1e-12)
+        pattern_db += 10 * lg(amplitude * amplitude * (1 / antennas.elements) + 1e-9)
+    return pattern_db
+
+
+@kernel
+def _choose_servers(links: Links, instant: Ints, power_w: Floats, window: float) -> None:
+    gains = links.other_gain
+    for tile in range(len(gains)):
+        zone = links.zone[tile]
+        best = second = convert(0, np.float32)
+        best_rank = second_rank = convert(-1, np.int32)
+        for rank in range(gains.shape[1]):
+            level = load(gains, (tile, rank, 0)) * power_w[instant[tile], links.heard[zone, rank]]
+            first, runner_up = level > best, level > second
+            second_rank = where(first, best_rank, where(runner_up, rank, second_rank))
+            second = where(first, best, where(runner_up, level, second))
+            best_rank, best = where(first, rank, best_rank), where(first, level, best)
+        store(links.server, (0, tile * WIDTH), best_rank)
+        store(links.server, (1, tile * WIDTH), where(second > best * window, second_rank, -1))
+        for leg in range(2):
+            for lane in range(WIDTH):
+                slot = tile * WIDTH + lane
+                rank = links.server[leg, slot]
+                links.server[leg, slot], links.server_gain[leg, slot] = -1, 0
+                if rank >= 0 and links.user[slot] >= 0:
+                    links.server[leg, slot] = links.heard[zone, rank]
+                    links.server_gain[leg, slot], gains[tile, rank, lane] = gains[tile, rank, lane], 0
+
+
+@kernel
+def interference_w(links: Links, tile: int, power_w: Floats) -> Vector:
+    """What a tile's users receive from all but their servers, which send at `power_w` (N,)."""
+    received = convert(0, np.float32)
+    zone = links.zone[tile]
+    for rank in range(links.heard.shape[1]):
+        received += load(links.other_gain, (tile, rank, 0)) * power_w[links.heard[zone, rank]]
+    return received
+
+
+@kernel
+def add_uplink_interference(links: Links, first: int, stop: int, sent_w: Floats, received_w: Floats) -> None:
+    """Add to (N,) what cells receive from the users of some tiles whom they do not serve."""
+    while first < stop:
+        zone, end = links.zone[first], first + 1
+        while end < stop and links.zone[end] == zone:
+            end += 1
+        for rank in range(links.heard.shape[1]):
+            received = convert(0, np.float32)
+            for tile in range(first, end):
+                received += load(links.other_gain, (tile, rank, 0)) * load(sent_w, (tile * WIDTH,))
+            received_w[links.heard[zone, rank]] += total(received)
+        first = end

@@ -1,0 +1,148 @@
+"""The downlink of LTE and NR, as the load-coupling model of Siomina and Yuan.
+
+A cell's load is the share of its resource blocks that its users' demand needs. It sends, and so interferes,
+for that share of the time, which lowers its neighbours' rates and raises their loads.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cellfield.arrays import Bools, Floats, Ints
+from cellfield.compute import kernel
+from cellfield.radio.layout import watts
+from cellfield.radio.links import Links, interference_w
+from cellfield.radio.scenario import Lte, Scenario
+from cellfield.radio.vector_geometry import lg
+from cellfield.vectors.simd import WIDTH, load, store, where
+from cellfield.vectors.vector_math import log
+
+# The rows of a solution's `cells`. SINR_SUM is in dB, summed over the covered users.
+LOAD, USERS, OFFERED, COVERED_USERS, COVERED, SINR_SUM = range(6)
+TOLERANCE = 1e-5
+# Without saturation, a load this high is on its way to infinity.
+_DIVERGED = 1e3
+
+
+class Solution(NamedTuple):
+    """`cells` is (T, 6, N). The others are for each slot of the links, at the last instant that it is in."""
+
+    cells: Floats
+    converged: Bools
+    sinr_db: Floats
+    rate_mbps: Floats
+
+
+class _Rules(NamedTuple):
+    noise_w: float
+    min_signal_w: float
+    mbps_per_nat: float
+    max_mbps: float
+    max_activity: float
+    max_iterations: int
+
+
+def noise_w(lte: Lte) -> float:
+    return float(watts(-174 + 10 * math.log10(lte.bandwidth_mhz * 1e6) + lte.noise_figure_db))
+
+
+def solve(
+    scenario: Scenario, links: Links, power_w: Floats, tiles: Ints, users: Floats, demand_mbps: Floats
+) -> Solution:
+    """Iterate from empty cells up to the fixed point of each instant.
+
+    Args:
+        power_w: (T, N) each cell's power at full load.
+        tiles: (T, 2) the first tile of each instant, and the one after its last.
+        users: (T, slots) how many users each slot stands for, or (1, slots) for all instants.
+        demand_mbps: (slots,) what each of them asks for.
+    """
+    lte, (n_instants, n_cells), n_slots = scenario.lte, power_w.shape, len(links.user)
+    rules = _Rules(
+        noise_w=noise_w(lte),
+        min_signal_w=noise_w(lte) * 10 ** (lte.min_snr_db / 10),
+        mbps_per_nat=lte.efficiency * lte.bandwidth_mhz / math.log(2),
+        max_mbps=float(lte.max_bits_per_hz * lte.bandwidth_mhz),
+        max_activity=1.0 if lte.saturate else math.inf,
+        max_iterations=scenario.max_iterations,
+    )
+    sinr_db, rate_mbps, signal_w, asked_mbps, needed = np.zeros((5, n_slots), dtype=np.float32)
+    cells = np.zeros((n_instants, SINR_SUM + 1, n_cells))
+    solution = Solution(cells, np.zeros(n_instants, dtype=bool), sinr_db, rate_mbps)
+    work = signal_w, asked_mbps, needed, np.zeros(n_cells, dtype=np.float32), np.zeros(n_cells)
+    users = np.ascontiguousarray(users, dtype=np.float32)
+    _solve(rules, links, power_w, tiles, users, demand_mbps, work, solution)
+    return solution
+
+
+@kernel
+def _solve(
+    rules: _Rules,
+    links: Links,
+    power_w: Floats,
+    tiles: Ints,
+    users: Floats,
+    demand_mbps: Floats,
+    work: tuple[Floats, Floats, Floats, Floats, Floats],
+    out: Solution,
+) -> None:
+    signal_w, asked_mbps, needed, sent_w, update = work
+    server, cells = links.server, out.cells
+    for now in range(len(power_w)):
+        first, stop, row = tiles[now, 0], tiles[now, 1], min(now, len(users) - 1)
+        slots = range(first * WIDTH, stop * WIDTH)
+        for slot in slots:
+            signal_w[slot], asked_mbps[slot] = power_w[now, server[0, slot]] * links.server_gain[0, slot], 0
+            if links.user[slot] >= 0:
+                cell = server[0, slot]
+                if cell < 0:  # Every cell in reach is off. The loss is counted at one of them.
+                    cell = links.heard[links.zone[slot // WIDTH], 0]
+                cells[now, USERS, cell] += users[row, slot]
+                cells[now, OFFERED, cell] += users[row, slot] * demand_mbps[slot]
+                if signal_w[slot] >= rules.min_signal_w:
+                    asked_mbps[slot] = users[row, slot] * demand_mbps[slot]
+        for _ in range(rules.max_iterations):
+            for cell in range(len(update)):
+                sent_w[cell] = power_w[now, cell] * min(cells[now, LOAD, cell], rules.max_activity)
+                update[cell] = 0
+            for tile in range(first, stop):
+                at = (tile * WIDTH,)
+                sinr = load(signal_w, at) / (interference_w(links, tile, sent_w) + rules.noise_w) + 1e-9
+                nats = where(sinr < 0.01, sinr * (1 - sinr * (0.5 - sinr * (1 / 3))), log(1 + sinr))
+                rate_mbps = rules.mbps_per_nat * nats
+                rate_mbps = where(rate_mbps < rules.max_mbps, rate_mbps, rules.max_mbps)
+                store(out.sinr_db, at, 10 * lg(sinr))
+                store(out.rate_mbps, at, rate_mbps)
+                store(needed, at, load(asked_mbps, at) / rate_mbps)
+            for slot in slots:
+                update[max(server[0, slot], 0)] += needed[slot]
+            settled, highest = True, 0.0
+            for cell in range(len(update)):
+                settled &= abs(update[cell] - cells[now, LOAD, cell]) <= TOLERANCE * update[cell]
+                cells[now, LOAD, cell], highest = update[cell], max(highest, update[cell])
+            if settled or min(highest, rules.max_activity) > _DIVERGED:
+                out.converged[now] = settled
+                break
+        for slot in slots:
+            if asked_mbps[slot] > 0:
+                cell = server[0, slot]
+                cells[now, COVERED_USERS, cell] += users[row, slot]
+                cells[now, COVERED, cell] += asked_mbps[slot]
+                cells[now, SINR_SUM, cell] += users[row, slot] * out.sinr_db[slot]
+
+
+def full_load_sinr_db(links: Links, power_w: Floats, lte: Lte) -> Floats:
+    """(slots,) the SINR when every cell sends all the time, at `power_w` (N,)."""
+    others_w = np.empty(len(links.user), dtype=np.float32)
+    _fill_interference(links, power_w.astype(np.float32), others_w)
+    with np.errstate(divide="ignore"):
+        return np.asarray(
+            10 * np.log10(power_w[links.server[0]] * links.server_gain[0] / (others_w + noise_w(lte)))
+        )
+
+
+@kernel
+def _fill_interference(links: Links, power_w: Floats, others_w: Floats) -> None:
+    for tile in range(len(links.zone)):
+        store(others_w, (tile * WIDTH,), interference_w(links, tile, power_w))

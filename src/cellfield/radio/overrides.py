@@ -1,0 +1,107 @@
+"""Changing nested settings by dotted keys, and wording what is wrong with them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from cellfield.errors import InputError, nearest_choice
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_PROBLEMS_SHOWN = 3
+
+
+def validated(kind: type[_Model], settings: Mapping[str, Any]) -> _Model:
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        # When an item is wrong, pydantic also calls its list too short.
+        problems = [p for p in error.errors() if p["type"] != "too_short" or not p["input"]]
+        sentences = dict.fromkeys(_explained(kind, problem) for problem in problems)
+        raise InputError(" ".join(list(sentences)[:_PROBLEMS_SHOWN])) from None
+
+
+def overridden(model: _Model, changes: Mapping[str, Any], unused: str) -> _Model:
+    """A changed copy. A short key that fits several sections does not mean the `unused` one."""
+    settings = model.model_dump()
+    for key, value in changes.items():
+        _assign(type(model), settings, _full_path(type(model), key, unused), value, key)
+    return validated(type(model), settings)
+
+
+def _section(kind: type[BaseModel], name: str) -> type[BaseModel] | None:
+    """The kind of section that a setting holds, alone or in a list."""
+    annotation = kind.model_fields[name].annotation if name in kind.model_fields else None
+    inner = get_args(annotation)[0] if get_origin(annotation) is tuple else annotation
+    is_section = get_origin(inner) is None and isinstance(inner, type) and issubclass(inner, BaseModel)
+    return inner if is_section else None
+
+
+def _paths(kind: type[BaseModel]) -> Iterator[list[str]]:
+    for name in kind.model_fields:
+        yield [name]
+        if section := _section(kind, name):
+            yield from ([name, *rest] for rest in _paths(section))
+
+
+def _full_path(kind: type[BaseModel], key: str, unused: str) -> list[str]:
+    first, *rest = key.strip().split(".")
+    found = [path for path in _paths(kind) if path[-1] == first]
+    if not found:
+        raise InputError(_unknown(kind, key))
+    found = [path for path in found if len(path) == min(map(len, found))]
+    found = [path for path in found if path[0] != unused] or found
+    if len(found) > 1:
+        raise InputError(f'"{key}" could be {" or ".join(".".join(path) for path in found)}. Write it whole.')
+    return found[0] + rest
+
+
+def _assign(kind: type[BaseModel], settings: dict[str, Any], path: list[str], value: Any, key: str) -> None:
+    name, *rest = path
+    section, held = _section(kind, name), settings.get(name)
+    if not rest and section and isinstance(held, dict) and isinstance(value, Mapping):
+        for inner, inner_value in value.items():
+            _assign(section, held, [inner], inner_value, key)
+    elif not rest or name not in kind.model_fields:
+        settings[name] = value
+    elif section is None:
+        if not isinstance(held, Mapping):
+            raise InputError(f'There is no setting "{key}": {name} has no parts.')
+        settings[name] = {**held, ".".join(rest): value}
+    elif isinstance(held, dict):
+        _assign(section, held, rest, value, key)
+    elif isinstance(held, list | tuple) and all(isinstance(item, Mapping) for item in held):
+        settings[name] = items = [dict(item) for item in held]
+        labels = [str(item.get("name", number)) for number, item in enumerate(items)]
+        if len(rest) > 1 and rest[0] in labels:
+            _assign(section, items[labels.index(rest[0])], rest[1:], value, key)
+        elif len(rest) > 1 and rest[0] in map(str, range(len(items))):
+            _assign(section, items[int(rest[0])], rest[1:], value, key)
+        elif len(rest) == 1 and len(items) == 1:
+            _assign(section, items[0], rest, value, key)
+        elif items:
+            choices = " or ".join(f"{name}.{label}.{rest[-1]}" for label in labels[:4])
+            raise InputError(f'"{key}" must say which of the {name} it means, as in {choices}.')
+        else:
+            raise InputError(f'"{key}" cannot be set, as there are no {name}. Write {name}=[{{...}}].')
+
+
+def _unknown(kind: type[BaseModel], key: str) -> str:
+    choices = [".".join(path) for path in _paths(kind)] if "." in key else [p[-1] for p in _paths(kind)]
+    homes = [".".join(path[:-1]) for path in _paths(kind) if path[-1] == key and len(path) > 1]
+    hint = f"It belongs in [{homes[0]}]." if homes else nearest_choice(key, choices)
+    return f'There is no setting "{key}". {hint}'
+
+
+def _explained(kind: type[BaseModel], problem: Mapping[str, Any]) -> str:
+    place: Sequence[Any] = [part for part in problem["loc"] if "[" not in str(part)]
+    key, message = ".".join(map(str, place)), problem["msg"]
+    if problem["type"] == "extra_forbidden":
+        return _unknown(kind, key)
+    if problem["type"] == "missing":
+        return f"{key} is needed."
+    if problem["type"] == "value_error":
+        return f"In {key or 'the scenario'}, {problem['ctx']['error']}."
+    if problem["type"] == "tuple_type":
+        message = "It should be a list, in square brackets"
+    return f"{key} cannot be {repr(problem['input'])[:80]}: {message[0].lower()}{message[1:]}."

@@ -1,0 +1,32 @@
+"""Ready scenarios, to use as they are or to start from."""
+
+from typing import Any
+
+from cellfield.errors import InputError, nearest_choice
+from cellfield.radio.scenario import Scenario
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "umts-macro": {"technology": "umts", "propagation": {"shadowing_sd_db": 8}},
+    "lte-macro": {
+        "technology": "lte",
+        "mode": "mean",
+        "layout": {"site_spacing_m": 500},
+        "antenna": {"height_m": 25, "tilt_deg": 12},
+        "propagation": {"model": "uma", "line_of_sight": "never"},
+        "services": [{"name": "data", "bit_rate_mbps": 1}],
+        "traffic": {
+            "users_per_cell": 14,
+            "unevenness_sd": 0.15,
+            "network_noise_sd": 0.04,
+            "cell_noise_sd": 0.15,
+            "daily_profile": "residential",
+        },
+    },
+}
+
+
+def preset(name: str) -> Scenario:
+    """`umts-macro` or `lte-macro`: 57 sectors on 19 sites, wrapped around."""
+    if name not in PRESETS:
+        raise InputError(f'There is no preset "{name}". {nearest_choice(name, PRESETS)}')
+    return Scenario.from_settings(PRESETS[name])

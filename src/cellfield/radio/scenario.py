@@ -1,0 +1,250 @@
+"""What to simulate. Every setting has its unit in its name, and a scenario never changes once made."""
+
+import math
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NaiveDatetime, model_validator
+
+from cellfield.radio.overrides import overridden, validated
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Amount = Annotated[float, Field(ge=0, le=1e7)]
+Spread = Annotated[float, Field(ge=0, le=2)]
+Limit = Annotated[float, Field(gt=0, le=1)]
+Power = Annotated[float, Field(ge=-60, le=70)]
+Decibels = Annotated[float, Field(ge=0, le=100)]
+Target = Annotated[float, Field(ge=-50, le=20)]
+Height = Annotated[float, Field(ge=2, le=1000)]
+Tilt = Annotated[float, Field(ge=-90, le=90)]
+Coordinate = Annotated[float, Field(ge=-1e8, le=1e8)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Cell(Section):
+    """A cell of a real network. With no azimuth it is omnidirectional; other blanks take the defaults."""
+
+    name: str
+    x_m: Coordinate
+    y_m: Coordinate
+    azimuth_deg: float | None = Field(default=None, ge=-360, le=360)
+    height_m: Height | None = None
+    tilt_deg: Tilt | None = None
+    gain_dbi: float | None = Field(default=None, ge=-50, le=50)
+    power_dbm: Power | None = None
+    carrier: str = ""
+    users: Amount | None = None
+
+
+class Layout(Section):
+    """Rings of hexagons around one site, unless `cells` are listed. `seed` fixes all that is built."""
+
+    rings: int = Field(default=2, ge=0, le=110)
+    sectors: int = Field(default=3, ge=1, le=6)
+    site_spacing_m: float = Field(default=1000, ge=50, le=100_000)
+    wrap_around: bool = True
+    jitter_share: float = Field(default=0, ge=0, le=0.3)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    cells: tuple[Cell, ...] = Field(default=(), repr=False)
+    max_cell_radius_m: float = Field(default=1500, ge=50, le=100_000)
+    heard_cells: int = Field(default=111, ge=2, le=2000)
+
+
+class Antenna(Section):
+    """The parabolic pattern of TR 36.814. With several `elements` it is that of TR 38.901, clause 7.3."""
+
+    height_m: Height = 30
+    tilt_deg: Tilt = 6
+    gain_dbi: float = Field(default=15, ge=-50, le=50)
+    omni_gain_dbi: float = Field(default=11, ge=-50, le=50)
+    horizontal_beamwidth_deg: float = Field(default=65, ge=1, le=360)
+    vertical_beamwidth_deg: float = Field(default=10, ge=1, le=1e6)
+    front_to_back_db: Decibels = 25
+    side_lobe_db: Decibels = 20
+    elements: int = Field(default=1, ge=1, le=64)
+
+
+class Propagation(Section):
+    """Path loss, shadowing and walls. A blank shadowing setting takes the model's own value."""
+
+    model: Literal["3gpp-macro", "okumura-hata", "cost-231", "uma", "umi", "rma"] = "3gpp-macro"
+    frequency_mhz: float = Field(default=2000, ge=100, le=100_000)
+    environment: Literal["small-city", "large-city", "suburban", "open"] = "small-city"
+    line_of_sight: Literal["random", "never", "always"] = "random"
+    shadowing_sd_db: float | None = Field(default=None, ge=0, le=30)
+    shadowing_distance_m: float | None = Field(default=None, ge=0.01, le=100_000)
+    shadowing_site_correlation: Share = 0.5
+    min_coupling_loss_db: Decibels = 70
+    user_height_m: float = Field(default=1.5, ge=1, le=22.5)
+    indoor_share: Share = 0
+    high_loss_share: Share = 0.5
+
+
+class Service(Section):
+    """A kind of user. UMTS reads the SIR targets, which are before despreading; LTE reads the bit rate."""
+
+    name: str = "speech"
+    weight: float = Field(default=1, gt=0)
+    activity: Limit = 1
+    ul_sir_target_db: Target = -18
+    dl_sir_target_db: Target = -17
+    bit_rate_mbps: float = Field(default=0.5, gt=0, le=10_000)
+    holding_time_s: float = Field(default=90, gt=0, le=86_400)
+    speed_kmh: float = Field(default=3, ge=0, le=500)
+
+
+class Window(Section):
+    """Hours since `time.start`, from the first up to the second."""
+
+    start_h: float = Field(default=0, ge=0)
+    end_h: float | None = None
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.end_h is not None and self.end_h <= self.start_h:
+            raise ValueError("end_h must be after start_h")
+        return self
+
+
+class HotSpot(Window):
+    """A disc around a point or a cell's site. It adds `users`, and draws in a `share` of all the others."""
+
+    x_m: Coordinate = 0
+    y_m: Coordinate = 0
+    cell: str | None = None
+    radius_m: float = Field(default=200, ge=1, le=100_000)
+    users: Amount = 0
+    share: Share = 0
+
+
+class Outage(Window):
+    cells: tuple[str, ...] = Field(min_length=1)
+
+
+class Traffic(Section):
+    """Mean numbers of users. Each `_sd` is that of a log-normal factor whose mean is 1."""
+
+    users_per_cell: Amount = 18
+    scale: float = Field(default=1, ge=0, le=1000)
+    cell_users: Mapping[str, Amount] = {}
+    cell_scale: Mapping[str, Amount] = {}
+    unevenness_sd: Spread = 0
+    network_noise_sd: Spread = 0
+    cell_noise_sd: Spread = 0
+    daily_profile: Literal["flat", "residential", "business"] | tuple[Amount, ...] = "flat"
+    hot_spots: tuple[HotSpot, ...] = ()
+    min_distance_m: float = Field(default=35, ge=0, le=10_000)
+    points_per_cell: int | None = Field(default=None, ge=4, le=100_000)
+
+    @model_validator(mode="after")
+    def _check_sums(self) -> Self:
+        if isinstance(self.daily_profile, tuple) and len(self.daily_profile) != 24:
+            raise ValueError(f"daily_profile needs 24 numbers, one an hour, not {len(self.daily_profile)}")
+        if sum(spot.share for spot in self.hot_spots) > 1:
+            raise ValueError("the shares of the hot_spots add up to more than 1")
+        return self
+
+
+class Time(Section):
+    """A snapshot is the mean over a period: of `instants` independent drops, or of its dynamic steps."""
+
+    start: NaiveDatetime = datetime(2026, 1, 5)
+    period_s: float | None = Field(default=None, ge=0.01, le=31 * 86_400)
+    instants: int = Field(default=1, ge=1, le=10_000)
+    step_s: float = Field(default=1, ge=0.01, le=3600)
+
+
+class Umts(Section):
+    """Powers, and the loads above which a cell admits no call and then drops some."""
+
+    cell_power_dbm: Power = 43
+    common_power_dbm: Power = 36
+    max_link_power_dbm: Power = 33
+    dl_control_range_db: Decibels = 25
+    max_user_power_dbm: Power = 21
+    ul_control_range_db: Decibels = 65
+    cell_noise_dbm: float = Field(default=-103, ge=-150, le=-50)
+    user_noise_dbm: float = Field(default=-99, ge=-150, le=-50)
+    orthogonality: Share = 0.6
+    soft_handover_window_db: float = Field(default=3, ge=0, le=20)
+    ul_admission_load: Limit = 0.85
+    dl_admission_load: Limit = 0.9
+    ul_congestion_load: Limit = 0.95
+    dl_congestion_load: Limit = 1
+
+    @model_validator(mode="after")
+    def _check_powers(self) -> Self:
+        lowest = min(self.dl_admission_load, self.dl_congestion_load)
+        if self.common_power_dbm >= self.cell_power_dbm + 10 * math.log10(lowest):
+            raise ValueError("common_power_dbm leaves none of cell_power_dbm for calls")
+        return self
+
+
+class Lte(Section):
+    """The downlink of LTE or NR. A user's rate is `efficiency` times Shannon's, up to a ceiling."""
+
+    cell_power_dbm: Power = 46
+    bandwidth_mhz: float = Field(default=20, ge=0.1, le=2000)
+    noise_figure_db: Decibels = 9
+    efficiency: float = Field(default=0.6, gt=0, le=16)
+    max_bits_per_hz: float = Field(default=4.4, gt=0, le=100)
+    min_snr_db: float = Field(default=-7, ge=-30, le=30)
+    saturate: bool = True
+
+
+class Scenario(Section):
+    """A network, its traffic, and how to simulate them. docs/simulator.md describes each setting."""
+
+    technology: Literal["umts", "lte", "nr"] = "umts"
+    mode: Literal["static", "dynamic", "mean"] = "static"
+    max_iterations: int = Field(default=2000, ge=1, le=1_000_000)
+    layout: Layout = Layout()
+    antenna: Antenna = Antenna()
+    propagation: Propagation = Propagation()
+    services: tuple[Service, ...] = Field(default=(Service(),), min_length=1)
+    traffic: Traffic = Traffic()
+    outages: tuple[Outage, ...] = ()
+    time: Time = Time()
+    umts: Umts = Umts()
+    lte: Lte = Lte()
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        """A scenario from nested settings, as a TOML file has them. A mistake raises `InputError`."""
+        return validated(cls, settings)
+
+    def with_settings(self, changes: Mapping[str, Any] | None = None, /, **named: Any) -> Self:
+        """A copy with some settings changed.
+
+        A key is dotted, as `umts.orthogonality` or `services.speech.activity`, or only the last part if
+        that is unambiguous. A mapping given for a section changes only the settings that it names.
+        """
+        unused = "lte" if self.technology == "umts" else "umts"
+        return overridden(self, {**(changes or {}), **named}, unused)
+
+    @property
+    def period_s(self) -> float:
+        """The time from one snapshot to the next."""
+        return self.time.period_s or (self.time.step_s if self.mode == "dynamic" else 3600)
+
+    @property
+    def instants(self) -> int:
+        """How many instants are averaged into a snapshot."""
+        if self.mode == "dynamic":
+            return math.ceil(self.period_s / self.time.step_s - 1e-9)
+        return self.time.instants if self.mode == "static" else 1
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.mode == ("mean" if self.technology == "umts" else "dynamic"):
+            other = "dynamic" if self.technology == "umts" else "mean"
+            raise ValueError(f'mode cannot be "{self.mode}" for {self.technology}. Use "static" or "{other}"')
+        if self.mode == "dynamic" and self.time.step_s > min(s.holding_time_s for s in self.services) / 5:
+            raise ValueError("time.step_s must be at most a fifth of every service's holding_time_s")
+        if len({service.name for service in self.services}) < len(self.services):
+            raise ValueError("services need different names")
+        return self

@@ -1,0 +1,198 @@
+"""Running a scenario, in blocks of snapshots that depend only on the scenario, the seed and their number."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numba
+import numpy as np
+import polars as pl
+
+from cellfield.arrays import Floats, Ints
+from cellfield.compute import Progress, map_threads
+from cellfield.errors import CellfieldWarning, InputError, nearest_choice
+from cellfield.radio import umts
+from cellfield.radio.counters import ADDITIVE, counters, summands
+from cellfield.radio.instants import LINKS_AT_ONCE, Columns, solve_instants, warm_up_steps
+from cellfield.radio.presets import preset
+from cellfield.radio.scenario import Scenario
+from cellfield.radio.world import World
+
+_BATCHES_PER_BLOCK = 16
+_DYNAMIC_BLOCK_WARM_UPS = 4
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    """Simulated counters. `result["ul_load"]` is an array of snapshots × cells, with NaN for no value.
+
+    Attributes:
+        numbers: (T,) each snapshot's number.
+        columns: every counter by name.
+        mobiles: a row for each user at each instant, if that was asked for.
+    """
+
+    scenario: Scenario
+    cells: tuple[str, ...]
+    numbers: Ints
+    columns: Columns
+    mobiles: pl.DataFrame | None = None
+
+    def __getitem__(self, name: str) -> Floats:
+        if name not in self.columns:
+            raise InputError(f'There is no column "{name}". {nearest_choice(name, self.columns)}')
+        return self.columns[name]
+
+    @property
+    def times(self) -> Any:
+        """(T,) datetime64: the start of each snapshot's period."""
+        elapsed_ms = np.round(self.numbers * self.scenario.period_s * 1000).astype("timedelta64[ms]")
+        return np.datetime64(self.scenario.time.start, "ms") + elapsed_ms
+
+    def table(self) -> pl.DataFrame:
+        """A row for each snapshot and cell."""
+        n_cells = len(self.cells)
+        keys = {
+            "snapshot": np.repeat(self.numbers, n_cells),
+            "time": np.repeat(self.times, n_cells),
+            "cell": pl.Series(self.cells).gather(np.tile(np.arange(n_cells), len(self.numbers))),
+        }
+        return pl.DataFrame(keys | {name: v.ravel() for name, v in self.columns.items()}, nan_to_null=True)
+
+    def network(self) -> pl.DataFrame:
+        """A row for each snapshot: sums over the cells for users, calls and traffic, and otherwise means."""
+        values = {name: over_cells(name, values) for name, values in self.columns.items()}
+        values["converged"] = self.columns["converged"][:, 0]
+        return pl.DataFrame({"snapshot": self.numbers, "time": self.times} | values, nan_to_null=True)
+
+
+def over_cells(name: str, values: Floats) -> Floats:
+    """(T,) the network's value of a column (T, N)."""
+    if name in ADDITIVE:
+        return np.asarray(values.sum(axis=1))
+    n_known = np.isfinite(values).sum(axis=1)
+    return np.asarray(np.nansum(values, axis=1) / np.where(n_known, n_known, np.nan))
+
+
+class Simulator:
+    """A scenario made ready to run. Threads may share it.
+
+    Attributes:
+        block_size: the snapshots in a block. Outside the dynamic mode it does not affect the results.
+    """
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario, self.world = scenario, World(scenario)
+        n_instants = _BATCHES_PER_BLOCK * LINKS_AT_ONCE / self.world.links_per_instant
+        if scenario.mode == "dynamic":
+            n_instants = _DYNAMIC_BLOCK_WARM_UPS * warm_up_steps(scenario)
+        self.block_size = max(1, int(n_instants / scenario.instants))
+
+    def block(self, number: int, snapshots: int, seed: int = 0, *, mobiles: bool = False) -> Snapshots:
+        """One block of a run of `snapshots`, whose length only cuts the last block short."""
+        scenario, names, each = self.scenario, self.world.cells.names, self.scenario.instants
+        start, stop = number * self.block_size, min((number + 1) * self.block_size, snapshots)
+        sums: Columns = {}
+        listed = []
+        for solved in solve_instants(self.world, seed, start * each, stop * each, mobiles):
+            rows = solved.instants // each - start
+            starts = np.flatnonzero(np.diff(rows, prepend=-1))
+            for name, values in summands(scenario, solved).items():
+                if name not in sums:
+                    sums[name] = np.zeros((stop - start, len(names)))
+                summed = np.add.reduceat(values, starts, dtype=float) if each > 1 else values
+                sums[name][rows[0] : rows[-1] + 1] += summed
+            if solved.mobiles is not None:
+                listed.append(self._mobile_table(solved.mobiles))
+        table = pl.concat(listed) if listed else None
+        return Snapshots(scenario, names, np.arange(start, stop), counters(scenario, sums), table)
+
+    def blocks(
+        self, snapshots: int, seed: int = 0, *, mobiles: bool = False, progress: Progress | None = None
+    ) -> Iterator[Snapshots]:
+        """A run's blocks in order. They are made on all threads, and only a few are held at a time."""
+        if not isinstance(snapshots, Integral) or snapshots < 1:
+            raise InputError(f"The number of snapshots must be a whole number from 1 up, not {snapshots!r}.")
+        if not isinstance(seed, Integral) or not 0 <= seed < 2**64:
+            raise InputError(f"The seed must be a whole number from 0 to 2^64 - 1, not {seed!r}.")
+        if mobiles and self.scenario.mode == "mean":
+            raise InputError('The mean mode has no single users to list. Set mode to "static".')
+        numbers, held = range(-(-snapshots // self.block_size)), 4 * numba.get_num_threads()
+        for first in numbers[::held]:
+            some = numbers[first : first + held]
+            for block in map_threads(lambda n: self.block(n, snapshots, seed, mobiles=mobiles), some):
+                if progress:
+                    progress((block.numbers[-1] + 1) / snapshots)
+                yield block
+
+    def cell_table(self) -> pl.DataFrame:
+        """A row for each cell, which `analyze` takes as its cells file."""
+        cells, listed = self.world.cells, self.scenario.layout.cells
+        x_m, y_m = (cells.positions_m + cells.origin_m).T
+        digits = len(str(self.world.channel.n_masts))
+        columns = {
+            "cell": cells.names,
+            "site": [f"S{mast + 1:0{digits}}" for mast in cells.mast],
+            "x_m": x_m,
+            "y_m": y_m,
+            "azimuth_deg": cells.azimuth_deg,
+            "height_m": cells.height_m,
+            "tilt_deg": cells.tilt_deg,
+            "gain_dbi": cells.gain_dbi,
+            "power_dbm": (10 * np.log10(cells.power_w) + 30).round(6),
+        }
+        carriers = {"carrier": [cell.carrier for cell in listed]} if cells.carrier.any() else {}
+        return pl.DataFrame(columns | carriers, nan_to_null=True)
+
+    def neighbour_table(self) -> pl.DataFrame:
+        """A row for each pair of cells whose areas share a border."""
+        names, pairs = pl.Series(self.world.cells.names), self.world.neighbours()
+        return pl.DataFrame({"cell": names.gather(pairs[:, 0]), "neighbour": names.gather(pairs[:, 1])})
+
+    def _mobile_table(self, columns: Columns) -> pl.DataFrame:
+        names, services = self.world.cells.names, [service.name for service in self.scenario.services]
+        labels: dict[str, Sequence[str]]
+        labels = {"cell": names, "second_cell": names, "service": services, "state": umts.STATES}
+        snapshot, instant = np.divmod(columns["instant"], self.scenario.instants)
+        named = {
+            name: pl.Series([None, *labels[name]], dtype=pl.String).gather(columns[name] + 1)
+            for name in labels.keys() & columns.keys()
+        }
+        return pl.DataFrame({"snapshot": snapshot} | columns | named | {"instant": instant}, nan_to_null=True)
+
+
+def unsettled_note(n_unsettled: int, snapshots: int, scenario: Scenario) -> str:
+    unbounded = scenario.technology != "umts" and not scenario.lte.saturate
+    advice = (
+        "Without lte.saturate, such demand may have no fixed point." if unbounded else "Raise max_iterations."
+    )
+    return (
+        f"{n_unsettled:,} of {snapshots:,} snapshots did not converge, and their results are blank. {advice}"
+    )
+
+
+def simulate(
+    scenario: Scenario | str,
+    snapshots: int,
+    seed: int = 0,
+    *,
+    mobiles: bool = False,
+    progress: Progress | None = None,
+) -> Snapshots:
+    """Simulate a scenario, or the preset of that name, and keep the results in memory.
+
+    The same seed gives the same result on any number of threads, and nearly the same users when a setting
+    changes. Warns if a model is used beyond its range, or if a snapshot does not converge.
+    """
+    simulator = Simulator(preset(scenario) if isinstance(scenario, str) else scenario)
+    blocks = list(simulator.blocks(snapshots, seed, mobiles=mobiles, progress=progress))
+    columns = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0].columns}
+    listed = pl.concat(block.mobiles for block in blocks if block.mobiles is not None) if mobiles else None
+    notes = list(simulator.world.notes)
+    if n_unsettled := snapshots - int(columns["converged"][:, 0].sum()):
+        notes.append(unsettled_note(n_unsettled, snapshots, simulator.scenario))
+    for note in notes:
+        warnings.warn(note, CellfieldWarning, stacklevel=2)
+    return Snapshots(simulator.scenario, blocks[0].cells, np.arange(snapshots), columns, listed)

@@ -1,0 +1,119 @@
+"""How many users there are, where and when."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cellfield.arrays import Bools, Floats, Ints
+from cellfield.radio.draws import Keys, Purpose, branch, log_normal, poisson, ranks_within, uniform
+from cellfield.radio.ground import Ground
+from cellfield.radio.layout import Cells
+from cellfield.radio.scenario import Scenario, Window
+
+# Made-up shapes, as shares of the busy hour, from midnight on.
+_PROFILES = {
+    "flat": [100] * 24,
+    "residential": [45, 32, 24, 20, 19, 22, 32, 46, 56, 61, 65, 69, 73, 73, 71, 72, 76, 82, 89, 96, 100, 97, 84, 63],
+    "business": [14, 11, 10, 10, 10, 13, 24, 48, 78, 94, 100, 99, 92, 95, 98, 95, 86, 68, 48, 36, 29, 24, 20, 16],
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Users:
+    """U users: the instant at which each arrives, counted from the first drawn, its point and service."""
+
+    instant: Ints
+    point: Ints
+    service: Ints
+    keys: Keys
+
+
+def is_during(window: Window, hours: Floats) -> Bools:
+    return (hours >= window.start_h) & (hours < (np.inf if window.end_h is None else window.end_h))
+
+
+class Demand:
+    """Traffic by source. A source is the points of one layer that have the same home cell.
+
+    Attributes:
+        source, share: (P,) each point's source, and its share of that source's users.
+        homeless: (N,) the cells that are the best server nowhere, and so have no traffic of their own.
+    """
+
+    def __init__(self, scenario: Scenario, cells: Cells, ground: Ground, home: Ints) -> None:
+        self._scenario, traffic, n_cells = scenario, scenario.traffic, len(cells)
+        self._ids, self.source = np.unique(ground.layer * n_cells + home, return_inverse=True)
+        self._layer, self._cell = np.divmod(self._ids, n_cells)
+        self._weight = np.bincount(self.source, ground.weight)
+        self.share = ground.weight / self._weight[self.source]
+        self._order = np.argsort(self.source, kind="stable")
+        self._cumulative = np.cumsum(self.share[self._order])
+
+        area = np.bincount(self._cell, self._weight * (self._layer == 0), n_cells)
+        self.homeless = area == 0
+        # Real sites are dense where users are, so there each cell gets the same, and not each hectare.
+        even = ~self.homeless if scenario.layout.cells else area
+        users = traffic.users_per_cell * even / even.mean()
+        users *= log_normal(
+            branch(scenario.layout.seed, Purpose.UNEVENNESS, np.arange(n_cells)), traffic.unevenness_sd
+        )
+        given = {cell.name: cell.users for cell in scenario.layout.cells if cell.users is not None}
+        given |= traffic.cell_users
+        users[cells.numbers(given, "traffic.cell_users")] = list(given.values())
+        self._users = users * ~self.homeless
+        self._scale = np.full(n_cells, float(traffic.scale))
+        self._scale[cells.numbers(traffic.cell_scale, "traffic.cell_scale")] *= list(
+            traffic.cell_scale.values()
+        )
+        named = traffic.daily_profile
+        self._profile = np.array(_PROFILES[named]) / 100 if isinstance(named, str) else np.array(named)
+        weights = np.array([service.weight for service in scenario.services])
+        self.service_shares = weights / weights.sum()
+
+    @property
+    def peak_users(self) -> float:
+        """About the most users that an instant has."""
+        extra = sum(spot.users for spot in self._scenario.traffic.hot_spots)
+        return float(self._users @ self._scale * self._profile.max() + extra * self._scale.max())
+
+    def hours(self, instants: Ints) -> Floats:
+        """The middle of each instant's share of its period, in hours since the start."""
+        return (instants + 0.5) * self._scenario.period_s / self._scenario.instants / 3600
+
+    def mean_users(self, seed: int, instants: Ints) -> Floats:
+        """(T, sources) the expected number of users."""
+        scenario, traffic = self._scenario, self._scenario.traffic
+        hours, start = self.hours(instants)[:, None], scenario.time.start
+        clock = hours + start.hour + start.minute / 60 + start.second / 3600
+        daily = self._profile[np.floor(clock).astype(int) % 24]
+        if (span_h := round(scenario.period_s / scenario.instants / 3600)) > 1:
+            covered = np.floor(clock + np.arange(span_h) - (span_h - 1) / 2).astype(int)
+            daily = self._profile[covered % 24].mean(axis=1, keepdims=True)
+        usual = daily * np.where(self._layer == 0, self._users[self._cell], 0)
+        users = usual.copy()
+        for layer, spot in enumerate(traffic.hot_spots, 1):
+            inside = (
+                (spot.users + spot.share * daily * self._users.sum()) * self._weight * (self._layer == layer)
+            )
+            users += is_during(spot, np.maximum(hours, 0)) * (inside - spot.share * usual)
+        # Calls last longer than a dynamic step, so there the noise holds for an hour.
+        periods = (
+            np.floor(hours).astype(int)
+            if scenario.mode == "dynamic"
+            else instants[:, None] // scenario.instants
+        )
+        users *= log_normal(branch(seed, Purpose.NETWORK_NOISE, periods), traffic.network_noise_sd)
+        users *= log_normal(branch(seed, Purpose.CELL_NOISE, periods, self._cell), traffic.cell_noise_sd)
+        return np.asarray(np.maximum(users, 0) * self._scale[self._cell])
+
+    def draw(self, seed: int, instants: Ints, rates: Floats | float = 1) -> Users:
+        """Poisson users at each instant. `rates` multiplies each service's mean number."""
+        means = self.mean_users(seed, instants)[:, :, None] * (self.service_shares * rates)
+        streams = branch(
+            seed, Purpose.USERS, instants[:, None, None], self._ids[:, None], np.arange(means.shape[2])
+        )
+        stream, rank = ranks_within(poisson(streams, means).ravel())
+        instant, source, service = (index.ravel()[stream] for index in np.indices(means.shape))
+        keys = branch(streams.ravel()[stream], rank)
+        found = np.searchsorted(self._cumulative[:-1], source + uniform(keys))
+        return Users(instant, self._order[found], service, keys)
