@@ -107,7 +107,7 @@ def main(seeds=8, first_seed=0):
             print(f"  Exact is at most {TARGET_ERROR:.0%}: {error <= TARGET_ERROR}")
             for rival in ("pseudo", "pseudo, on chains"):
                 gain = rows[rival][rms] / error
-                print(f"  Exact is {TARGET_GAIN} times below {rival}: {gain >= TARGET_GAIN} ({gain:.1f})")
+                print(f"  Exact is {TARGET_GAIN} times below {rival}: {gain >= TARGET_GAIN} ({gain:.2f})")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ _MARKS = {
     "sensitivity": (BLUE, "circle"),
     "threshold": (VERMILION, "asterisk"),
 }
-_ERROR_AXIS = {"range": [-1.12 * ERROR_LIMIT, 1.12 * ERROR_LIMIT], "tickformat": ".0%"}
 
 
 def network_figure(network: Network, states: Ints | None = None, centre: int | None = None) -> Figure:
@@ -54,10 +53,10 @@ def errors_against(rows: pl.DataFrame, column: str, title: str, span: tuple[floa
     traces = [trace for name in SYMBOLS for trace in _error_traces(rows, name, rows[column].to_list())]
     margin = 0.04 * (span[1] - span[0])
     x = {"title": {"text": title}, "range": [span[0] - margin, span[1] + margin]}
-    return figure(traces, x, _ERROR_AXIS | {"title": {"text": "1 − estimate / true"}})
+    return figure(traces, x, _error_axis() | {"title": {"text": "1 − estimate / true"}})
 
 
-def errors_by_pair(rows: pl.DataFrame) -> Figure:
+def errors_by_pair(rows: pl.DataFrame, largest_coupling_error: float) -> Figure:
     """Five panels along the pairs of parameters: the true J and β, then each relative error."""
     x = list(range(1, rows.height + 1))
     truths = [
@@ -70,11 +69,18 @@ def errors_by_pair(rows: pl.DataFrame) -> Figure:
         }
         for name in ("coupling", "sensitivity")
     ]
+    # J's errors are so much smaller that the others' scale would flatten them.
+    axes = {"coupling": _error_axis(min(largest_coupling_error, ERROR_LIMIT))}
     panels = [
         ("J", [truths[0]], (0.9, 1.0), {"range": [0, 1.1]}),
         ("β", [truths[1]], (0.77, 0.87), {"range": [0, 1.1]}),
         *(
-            (f"Error of {symbol}", _error_traces(rows, name, x), (low, low + 0.22), _ERROR_AXIS)
+            (
+                f"Error of {symbol}",
+                _error_traces(rows, name, x),
+                (low, low + 0.22),
+                axes.get(name, _error_axis()),
+            )
             for (name, symbol), low in zip(SYMBOLS.items(), (0.5, 0.25, 0.0), strict=True)
         ),
     ]
@@ -91,6 +97,10 @@ def errors_by_pair(rows: pl.DataFrame) -> Figure:
 def count_outside(rows: pl.DataFrame) -> dict[str, int]:
     """By each parameter's symbol, how many errors lie beyond the plotted range."""
     return {symbol: rows.filter(_outside(name)).height for name, symbol in SYMBOLS.items()}
+
+
+def _error_axis(limit: float = ERROR_LIMIT) -> dict[str, Any]:
+    return {"range": [-1.12 * limit, 1.12 * limit], "tickformat": ".0%"}
 
 
 def _outside(parameter: str) -> pl.Expr:

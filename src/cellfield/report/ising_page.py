@@ -94,7 +94,9 @@ def _page(reproduction: IsingReproduction) -> str:
             ):
                 span = min(of_case[column]), max(of_case[column])
                 figures[f"figure-{number}-{way.name}"] = errors_against(rows, column, title, span)
-            figures[f"figure-{first + 2}-{way.name}"] = errors_by_pair(rows)
+            figures[f"figure-{first + 2}-{way.name}"] = errors_by_pair(
+                rows, max(of_case["coupling_error"].abs())
+            )
     return render_page(
         "ising.html",
         "Rajala and Ritala, reproduced",
