@@ -24,7 +24,7 @@ def sample_of(loads: Floats) -> Floats:
 
 
 def drop_wild_loads(loads: Floats) -> tuple[Floats, str]:
-    """(T, N) loads with NaN for the wild ones, and a sentence about those. With none, the same array and ""."""
+    """(T, N) loads with NaN for the wild ones, and a sentence about those. If none, the same and ""."""
     sample = sample_of(loads)
     positive = sample[sample > 0]
     if len(np.unique(positive)) <= _FEWEST_ORDINARY_VALUES:

@@ -126,3 +126,12 @@ def test_the_check_fails_a_model_that_misses_the_shock():
 def test_no_coupling_is_said_in_words():
     codes = [[note.code for note in fit(*draw(seed, nodes=30, coupling=0.0)).notes] for seed in range(8)]
     assert codes.count(["coupling_zero"]) >= 7
+
+
+def test_faults_of_single_sites_are_no_knock_on_effect():
+    network, loads = SITES, RANDOM.random((600, 90))
+    faults = RANDOM.normal(0, 0.5, (600, 6))[:, network.sites]
+    found = fit(network, Model(network, 0.0, 1.0, 0.5).sample(loads + faults), loads)
+    assert found.coupling.low > 0 and not found.spreads
+    assert "sites_only" in [note.code for note in found.notes]
+    assert fit(*draw(network=network)).spreads

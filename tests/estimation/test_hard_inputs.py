@@ -163,3 +163,33 @@ def test_one_snapshot_of_a_large_network_can_be_fitted():
 def test_refusals_name_the_cause(states, loads, options, message):
     with pytest.raises(InputError, match=message):
         fit(NETWORK, states, loads, **options)
+
+
+def test_a_graph_of_numbered_nodes_keeps_its_numbers_however_it_was_built():
+    graph = nx.Graph(NETWORK.edges[::-1].tolist())
+    graph.add_nodes_from(range(30))
+    assert fit(graph, STATES, LOADS).coupling.estimate == pytest.approx(
+        fit(NETWORK, STATES, LOADS).coupling.estimate
+    )
+
+
+def test_frames_are_never_silently_misaligned():
+    names = [f"c{node}" for node in range(30)]
+    states, loads = pd.DataFrame(STATES, columns=names), pd.DataFrame(LOADS, columns=names)
+    assert fit(NETWORK, states, loads[names[::-1]]).sensitivity == fit(NETWORK, STATES, LOADS).sensitivity
+    named = Network.from_edges(NETWORK.edges, 30, names=names)
+    with pytest.raises(InputError, match=r'no column "c7".*"C7 "'):
+        fit(named, states.rename(columns={"c7": "C7 "}), loads)
+
+
+@pytest.mark.parametrize("code", [65535, -1])
+def test_an_error_code_in_the_load_is_unknown(code):
+    spoilt, blank = LOADS.copy(), LOADS.copy()
+    spoilt[3, 4], blank[3, 4] = code, np.nan
+    with pytest.warns(CellfieldWarning, match=str(code)):
+        assert fit(NETWORK, STATES, spoilt).sensitivity == fit(NETWORK, STATES, blank).sensitivity
+
+
+def test_states_that_hardly_change_are_too_few_data():
+    found = fit(NETWORK, np.repeat(STATES[:6], 50, axis=0), LOADS)
+    assert "independent snapshots" in found.notes[0].text

@@ -85,7 +85,7 @@ def checked_history(
 ) -> tuple[History, Floats | None, Ints]:
     """The history in order of time, its (T, N) loads, and the user's row for each of its snapshots."""
     labels = as_labels(states, network)
-    values = None if loads is None else as_loads(loads, network, len(labels))
+    values = None if loads is None else as_loads(loads, network, len(labels), states)
     if values is not None:
         values, dropped = drop_wild_loads(values)
         if dropped:
@@ -109,7 +109,9 @@ def _check_fittable(history: History, holds_out: bool) -> None:
     if not history.state_counts[1:].any():
         raise InputError("No cell is ever bad, so there is nothing to fit.")
     if not history.state_counts[0]:
-        raise InputError("No cell is ever good (False, 0 or -1), so there is nothing to fit.")
+        raise InputError(
+            "No cell is ever good, which is coded False, 0 or -1. States coded 1, 2, ... need 1 taken off."
+        )
     if holds_out and (usable := np.count_nonzero(history.scored_sums(lambda _: 1))) < MIN_SNAPSHOTS:
         raise InputError(
             f"Too few data: {usable} snapshots, where choosing and checking a model takes at least "

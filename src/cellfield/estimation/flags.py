@@ -7,7 +7,7 @@ import numpy as np
 from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import Term
 
-_FEW_SNAPSHOTS, _FEW_EVENTS = 72, 100
+_FEW_SNAPSHOTS, _FEW_INDEPENDENT, _FEW_EVENTS = 72, 10, 100
 _MIN_EVENT_SNAPSHOTS, _MIN_EVENTS = 8, 20
 # A field this steep per standard deviation of load, or a coupling this strong, is worth looking into.
 _STEEP = 2.0
@@ -84,11 +84,28 @@ def scarcity(solution: Solution) -> str:
     return ""
 
 
+def _independent_snapshots(solution: Solution) -> float:
+    """The history's length over its autocorrelation time, judged by how often a cell changes state."""
+    history = solution.design.history
+    by_chance = 1 - np.square(history.node_state_shares).sum(axis=1)
+    changes = expected = 1.0
+    for block in history.blocks:
+        pairs = block.state_known[:, 1:] & block.state_known[:, :-1]
+        changes += np.count_nonzero(pairs & (block.labels[:, 1:] != block.labels[:, :-1]))
+        expected += by_chance @ pairs.sum(axis=1)
+    renewal = min(changes / expected, 1.0)
+    return float(history.n_snapshots * renewal / (2 - renewal))
+
+
 def shortage(solution: Solution) -> str:
     """Why the data are too few to rely on, or ""."""
     history = solution.design.history
     if history.n_snapshots < _FEW_SNAPSHOTS:
         lack = f"only {history.n_snapshots} snapshots"
+    elif (independent := _independent_snapshots(solution)) < _FEW_INDEPENDENT:
+        lack = (
+            f"states change so seldom that the history is worth about {independent:.0f} independent snapshots"
+        )
     elif history.state_counts[-1] < _FEW_EVENTS:
         lack = f"a cell is bad only {history.state_counts[-1]} times"
     elif history.state_counts[0] < _FEW_EVENTS:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from cellfield.arrays import Floats, Ints
 from cellfield.errors import InputError
 from cellfield.network import Network
+from cellfield.network.columns import by_node
 
 MAX_STATES = 12
 _CHUNK_VALUES = 2**17  # several passes over a chunk stay in cache
@@ -46,9 +47,9 @@ def as_labels(states: ArrayLike, network: Network) -> Ints:
     return labels
 
 
-def as_loads(loads: ArrayLike, network: Network, n_snapshots: int) -> Floats:
-    """(T, N) floats with NaN unknown."""
-    values = _as_table(loads, network, "loads")
+def as_loads(loads: ArrayLike, network: Network, n_snapshots: int, states: Any = None) -> Floats:
+    """(T, N) floats with NaN unknown. If both are frames, the columns follow those of `states`."""
+    values = _as_table(loads, network, "loads", states)
     if len(values) != n_snapshots:
         raise InputError(f"There are {n_snapshots} snapshots of states but {len(values)} of loads.")
     if values.dtype not in (np.float32, np.float64):
@@ -68,28 +69,12 @@ def time_order(times: ArrayLike | None, n_snapshots: int) -> Ints:
     return np.argsort(stamps, kind="stable")
 
 
-def _as_table(table: Any, network: Network, what: str) -> np.ndarray:
-    """A frame whose headers are the nodes' names is read by name, and any other by position."""
-    headers = [str(header) for header in getattr(table, "columns", ())]
-    try:
-        if np.ma.isMaskedArray(table):
-            table = np.ma.filled(table.astype(float), np.nan)
-        values = np.asarray(table)
-        if values.dtype == object:
-            # Only pandas has `isna`, and only its missing value refuses to become a float.
-            values = np.where(table.isna(), np.nan, values) if hasattr(table, "isna") else values
-            values = values.astype(float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The {what} must be a table of numbers: {error}") from None
-    if values.dtype.kind not in "biuf":
-        raise InputError(f"The {what} must be numbers, not {values.dtype}.")
+def _as_table(table: Any, network: Network, what: str, like: Any = None) -> np.ndarray:
+    values = by_node(table, network, what, like)
     if values.ndim != 2 or values.shape[1] != network.n_nodes or not len(values):
         hint = " Transpose it." if values.ndim == 2 and len(values) == network.n_nodes else ""
         raise InputError(
             f"The {what} need a row per snapshot and a column for each of {network.n_nodes} nodes, "
             f"not shape {values.shape}.{hint}"
         )
-    if headers and headers != list(network.names) and set(headers) == set(network.names):
-        column = {header: index for index, header in enumerate(headers)}
-        return values[:, [column[name] for name in network.names]]
     return values

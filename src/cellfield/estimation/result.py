@@ -51,6 +51,22 @@ class Fit:
         return self._estimate(weights, "coupling")
 
     @cached_property
+    def coupling_between_sites(self) -> Estimate:
+        """The mean coupling over edges that join different sites: `coupling`, unless held-out time favours
+        another value within sites. Knock-on effects can be claimed only if this is clearly above zero."""
+        design, network = self._design, self.model.network
+        if network.n_edges and network.within_site.all():
+            return _unknown("Only cells of one site are joined.")
+        if Term.SITE_COUPLING not in design.terms:
+            return self.coupling
+        return self._estimate(np.eye(design.n_shared)[design.couplings.start], "coupling between sites")
+
+    @property
+    def spreads(self) -> bool:
+        """Whether the data show that a bad cell makes neighbours at other sites worse."""
+        return self.coupling_between_sites.identified and self.coupling_between_sites.low > 0
+
+    @cached_property
     def sensitivity(self) -> Estimate:
         """The field's common response when a cell's load and its neighbours' rise together.
 
@@ -132,6 +148,11 @@ class Fit:
             texts["sites_only"] = (
                 "Only cells of one site are joined, so coupling cannot be told from a fault of the site. "
                 "No claim is made of knock-on effects or tipping."
+            )
+        elif coupling.low > 0 and not self.spreads:
+            texts["sites_only"] = (
+                "The cells of a site move together, but no coupling between sites can be told from zero. "
+                "Faults of single sites look the same, so no claim is made of knock-on effects or tipping."
             )
         if check and check.fits_badly:
             texts["bad_fit"] = (

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from cellfield.arrays import Floats
 from cellfield.errors import InputError
 from cellfield.network import Network
+from cellfield.network.columns import by_node
 
 
 @dataclass(frozen=True)
@@ -33,21 +34,10 @@ class LoadTransform:
 
 
 def load_rows(loads: Any, network: Network) -> tuple[Floats, bool]:
-    """Loads as (T, N), and whether they came as a single (N,) row.
-
-    A frame whose columns are the nodes' names is read by name, and any other by position.
-    """
-    columns = {str(column): column for column in getattr(loads, "columns", ())}
-    if columns and columns.keys() == set(network.names):
-        loads = loads[[columns[name] for name in network.names]]
-    try:
-        if hasattr(loads, "iloc"):  # pandas has a missing value that NumPy cannot convert.
-            loads = loads.to_numpy(dtype=float, na_value=np.nan)
-        values = np.asarray(loads)
-        if values.dtype.kind != "f":
-            values = values.astype(float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Loads must be numbers, a column for each node: {error}") from error
+    """Loads as (T, N), and whether they came as a single (N,) row."""
+    values = by_node(loads, network, "loads")
+    if values.dtype.kind != "f":
+        values = values.astype(float)
     if values.ndim not in (1, 2) or values.shape[-1] != network.n_nodes:
         n_nodes = network.n_nodes
         raise InputError(

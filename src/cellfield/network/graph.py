@@ -166,12 +166,16 @@ class Network:
 
 
 def as_network(graph: Any) -> Network:
-    """A `Network` as it is, or a NetworkX graph with its nodes and edges in their own order."""
+    """A `Network` as it is, or a NetworkX graph with its nodes and edges in their own order.
+
+    Nodes that are the numbers 0 to N - 1 keep those numbers, in whatever order they were added.
+    """
     if isinstance(graph, Network):
         return graph
     if not (hasattr(graph, "nodes") and hasattr(graph, "edges")):
         raise InputError(f"Expected a cellfield.Network or a NetworkX graph, not {type(graph).__name__}.")
-    number = {node: index for index, node in enumerate(graph.nodes)}
+    numbered = set(graph.nodes) == set(range(len(graph.nodes)))
+    number = {node: index for index, node in enumerate(sorted(graph.nodes) if numbered else graph.nodes)}
     edges = [(number[first], number[second]) for first, second in graph.edges()]
     return Network.from_edges(edges, len(number), names=[str(node) for node in number])
 
