@@ -38,5 +38,6 @@ def map_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Ite
     if threads <= 1:
         yield from map(work, items)
         return
-    with ThreadPoolExecutor(threads) as pool:
+    # Numba's limit is per thread, so work that maps in its turn stays on its own thread.
+    with ThreadPoolExecutor(threads, initializer=numba.set_num_threads, initargs=(1,)) as pool:
         yield from pool.map(work, items)

@@ -193,3 +193,9 @@ def test_an_error_code_in_the_load_is_unknown(code):
 def test_states_that_hardly_change_are_too_few_data():
     found = fit(NETWORK, np.repeat(STATES[:6], 50, axis=0), LOADS)
     assert "independent snapshots" in found.notes[0].text
+
+
+def test_the_full_likelihood_declines_a_handful_of_events():
+    with pytest.warns(CellfieldWarning, match="too few data"):
+        found = fit(NETWORK, LOADS[::-1] > 0.9995, LOADS, structure="uniform", method="full")
+    assert found.method == "pseudo" and is_finite(found)

@@ -10,7 +10,7 @@ from cellfield.arrays import Floats, Ints
 from cellfield.compute import Progress
 from cellfield.errors import CellfieldWarning, InputError, nearest_choice
 from cellfield.estimation.design import Design
-from cellfield.estimation.flags import separation
+from cellfield.estimation.flags import scarcity, separation
 from cellfield.estimation.full import full_where_it_helps, maximise
 from cellfield.estimation.history import History
 from cellfield.estimation.holdout import MIN_SNAPSHOTS
@@ -69,6 +69,9 @@ def fit(
     full = None
     if cause := separation(solution):
         warnings.warn(cause, CellfieldWarning, stacklevel=2)
+    elif method != "pseudo" and (cause := scarcity(solution)):
+        if method == "full":
+            warnings.warn(f"{cause} The fit is by pseudo-likelihood.", CellfieldWarning, stacklevel=2)
     elif method == "auto":
         full = full_where_it_helps(solution, seed)
     elif method == "full" and solution.has_shock:

@@ -18,6 +18,7 @@ _MAX_HALVINGS = 20
 # A step that moves no coefficient further than this is taken without checking that the loss falls.
 _TRUSTED_MOVE = 0.4
 _MAX_MOVE = 8.0
+_REMEASURE_MOVE = 0.02
 _WARM_STRIDE, _WARM_NODES, _WARM_EVENTS, _WARM_TOLERANCE = 23, 16, 2000, 30.0
 
 
@@ -168,5 +169,6 @@ def step(
         spreads[term] = likeliest_spread(moved.parameters[where], information, moved.spreads[term])
     if not solution.has_shock:
         return replace(moved, spreads=spreads), moved_sums, size
-    spreads[Term.SHOCK], shocks = updated_shocks(moved)
+    shift = max(np.abs(move[: design.n_shared]).max(), np.std(shock_move))
+    spreads[Term.SHOCK], shocks = updated_shocks(moved, remeasure=bool(shift > _REMEASURE_MOVE))
     return replace(moved, spreads=spreads, shocks=shocks), None, size

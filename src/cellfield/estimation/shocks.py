@@ -15,9 +15,23 @@ from cellfield.estimation.terms import Term
 _MAX_POWER = 10.0
 
 
-def updated_shocks(solution: Solution) -> tuple[float, Shocks]:
-    """The shocks' spread, and each snapshot's shock under it, from shocks that are at their optimum."""
+def updated_shocks(solution: Solution, remeasure: bool) -> tuple[float, Shocks]:
+    """The shocks' spread, and each snapshot's shock under it, from shocks that are at their optimum.
+
+    Unless asked to `remeasure` the information, which takes a pass over the data, the last measure stands.
+    """
     old, old_spread = solution.shocks, solution.spreads[Term.SHOCK]
+    power, information = old.power, old.information
+    if remeasure or not information.any():
+        power, information = _measure(solution)
+    score = old.mean * (information + power * solution.shock_penalties)
+    spread = likeliest_spread(score / (information + old_spread**-2), information, old_spread)
+    variance = 1 / (information + spread**-2)
+    return spread, Shocks(score * variance, variance, information, power)
+
+
+def _measure(solution: Solution) -> tuple[Floats, Floats]:
+    """(T,) each: the power and the information, as `Shocks` defines them."""
     design, network = solution.design, solution.design.history.network
     couplings = design.edge_couplings(solution.parameters)
 
@@ -31,8 +45,4 @@ def updated_shocks(solution: Solution) -> tuple[float, Shocks]:
     own, between = design.history.per_snapshot(moments)
     variances = np.maximum(own + between, own / _MAX_POWER)
     power = (own[0] + 1e-12) / (variances[0] + 1e-12)
-    information = power**2 * variances[1]
-    score = old.mean * (information + power * solution.shock_penalties)
-    spread = likeliest_spread(score / (information + old_spread**-2), information, old_spread)
-    variance = 1 / (information + spread**-2)
-    return spread, Shocks(score * variance, variance, power)
+    return power, power**2 * variances[1]

@@ -30,6 +30,7 @@ class Shocks:
 
     mean: Floats
     variance: Floats
+    information: Floats  # from the data alone; zero until it is measured
     # The pseudo-likelihood credits part of a shock to the neighbours. Raised to this power, it carries as
     # much information on the shock as the full likelihood does.
     power: Floats
@@ -51,7 +52,9 @@ class Solution:
         parameters[design.intercepts] = np.diff(np.log(history.state_counts + 0.5)) / 2
         spreads = {term: spread for term, spread in _FIRST_SPREADS.items() if term in design.terms}
         zeros = np.zeros(history.n_snapshots)
-        return cls(design, parameters, spreads, Shocks(zeros, zeros, zeros + 1), np.zeros_like(parameters))
+        return cls(
+            design, parameters, spreads, Shocks(zeros, zeros, zeros, zeros + 1), np.zeros_like(parameters)
+        )
 
     def moved_to(self, design: Design) -> "Solution":
         """A starting point for a design with other terms."""

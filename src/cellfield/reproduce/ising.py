@@ -5,7 +5,6 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-import numba
 import numpy as np
 import polars as pl
 
@@ -99,8 +98,6 @@ def reproduce_ising(seed: int = 0, progress: Progress | None = None) -> IsingRep
         raise InputError(f"The seed must be a whole number from 0 up, not {seed!r}.")
 
     def run(trial: tuple[str, float, float]) -> list[dict[str, Any]]:
-        # The trials already fill the cores. The setting is this worker thread's own.
-        numba.set_num_threads(1)
         return run_trial(*trial, seed)
 
     trials, rows = list(product(CASES, GRID, GRID)), []
