@@ -43,7 +43,7 @@ def build_ground(scenario: Scenario, cells: Cells) -> Ground:
     if per_cell * len(cells) > MAX_POINTS:
         raise InputError(f"traffic.points_per_cell makes more than {MAX_POINTS:,} points. Lower it.")
     layers = [_whole_area(scenario, cells, per_cell)]
-    layers += [_hot_spot(spot, cells, 8 * per_cell) for spot in scenario.traffic.hot_spots]
+    layers += [_hot_spot(spot, cells, 8 * per_cell, reach_m(scenario)) for spot in scenario.traffic.hot_spots]
     positions_m, site, weight = (np.concatenate(parts) for parts in zip(*layers, strict=True))
     keys = branch(scenario.layout.seed, Purpose.BUILDINGS, np.arange(len(site)))
     places = np.vstack([positions_m.T, surroundings(scenario.propagation, keys)]).astype(
@@ -93,12 +93,18 @@ def _whole_area(scenario: Scenario, cells: Cells, per_cell: int) -> tuple[Floats
     return positions_m, site, np.pi * ring_m2 / counts[site]
 
 
-def _hot_spot(spot: HotSpot, cells: Cells, count: int) -> tuple[Floats, Ints, Floats]:
+def _hot_spot(spot: HotSpot, cells: Cells, count: int, usual_reach_m: float) -> tuple[Floats, Ints, Floats]:
     centre_m = np.array([spot.x_m, spot.y_m]) - cells.origin_m
     if spot.cell is not None:
         centre_m = cells.positions_m[cells.numbers([spot.cell], "traffic.hot_spots")[0]] + (
             spot.x_m,
             spot.y_m,
+        )
+    away_m = np.linalg.norm(cells.positions_m - centre_m, axis=1).min()
+    if away_m > 3 * usual_reach_m:
+        raise InputError(
+            f"traffic.hot_spots: the one at x_m = {spot.x_m:g} and y_m = {spot.y_m:g} is {away_m / 1000:,.1f} km "
+            "from the nearest site. Use the metres of the cell table that simulate writes, or name a cell."
         )
     turns, depth = (0.5 + np.arange(count) * _STEPS) % 1
     positions_m = centre_m + _directions(turns) * spot.radius_m * np.sqrt(depth)[:, None]

@@ -84,7 +84,7 @@ def _mean(world: World, seed: int, instants: Ints) -> Solved:
     """Every point of the ground carries its expected share of the users."""
     demand, power_w = world.demand, world.power_w(instants)
     means = demand.mean_users(seed, instants).astype(np.float32)
-    mean_mbps = _demand_mbps(world.scenario) @ demand.service_shares
+    mean_mbps = (demand.service_shares @ _demand_mbps(world.scenario))[demand.source]
     solutions = []
     changes = np.flatnonzero((power_w[1:] != power_w[:-1]).any(axis=1)) + 1
     for alike in np.split(np.arange(len(instants)), changes):
@@ -92,7 +92,7 @@ def _mean(world: World, seed: int, instants: Ints) -> Solved:
         users = means[alike].take(demand.source[links.user], axis=1) * demand.share[links.user].astype(
             np.float32
         )
-        tiles, demand_mbps = np.tile(links.first_tile, (len(alike), 1)), np.full(len(links.user), mean_mbps)
+        tiles, demand_mbps = np.tile(links.first_tile, (len(alike), 1)), mean_mbps[links.user]
         solutions.append(lte.solve(world.scenario, links, power_w[alike], tiles, users, demand_mbps))
     cells = np.concatenate([solution.cells for solution in solutions])
     return Solved(instants, cells, np.concatenate([solution.converged for solution in solutions]), power_w)

@@ -92,7 +92,9 @@ def build_cells(scenario: Scenario) -> Cells:
         values = np.array([getattr(cell, name) for cell in layout.cells] or [None] * len(names), dtype=float)
         return np.where(np.isnan(values), default, values)
 
-    origin_m, images_m = np.zeros(2), np.zeros((1, 2))
+    origin_m: Floats = np.zeros(2)
+    images_m: Floats = np.zeros((1, 2))
+    positions_m: Floats
     if layout.cells:
         names = tuple(cell.name for cell in layout.cells)
         if len(set(names)) < len(names):
@@ -133,7 +135,7 @@ def build_hearing(cells: Cells, count: int) -> Hearing:
     for carrier in np.unique(cells.carrier):
         members = np.flatnonzero(cells.carrier == carrier)
         sites = np.unique(cells.site[members])
-        found = np.tile(members, (len(sites), 1))
+        found: Ints = np.tile(members, (len(sites), 1))
         if len(members) > count:
             found = cells.nearest(members, cells.positions_m[cells.first_of_site[sites]], count)[0]
         order = np.lexsort((found, cells.height_m[found], cells.site[found]))

@@ -148,7 +148,7 @@ class Channel:
         )
         seated = np.ones((len(places), n_slots), dtype=np.float32)
         _seat(np.ascontiguousarray(places), group, (np.cumsum(n_tiles) - n_tiles) * WIDTH, links.user, seated)
-        pixels, drawn = np.empty(WIDTH, dtype=np.int64), np.zeros((3, WIDTH), dtype=np.float32)
+        pixels, drawn = np.empty(WIDTH, dtype=np.int64), np.empty(WIDTH, dtype=np.float32)
         _fill_gains(paths, self._antennas, seated, tile_instant, maps, links, pixels, drawn)
         _choose_servers(links, tile_instant, power_w.astype(np.float32), 10 ** (-window_db / 10))
         return links
@@ -175,60 +175,60 @@ def _fill_gains(
     pixels: Ints,
     drawn: Floats,
 ) -> None:
-    masts_m, field, gains = paths.masts_m, paths.field, links.other_gain
+    masts_m, gains = paths.masts_m, links.other_gain
     for tile in range(len(gains)):
         slot, now = tile * WIDTH, instant[tile]
         for lane in range(WIDTH):
             column = math.floor(places[X, slot + lane] * paths.pixels_per_m)
             pixels[lane] = math.floor(places[Y, slot + lane] * paths.pixels_per_m) * SIDE + column
-            drawn[0, lane] = field[0, (pixels[lane] + maps[now, -1]) & (PIXELS - 1)]
         x, y, user_m = load(places, (X, slot)), load(places, (Y, slot)), load(places, (HEIGHT, slot))
-        depth_m = load(places, (DEPTH, slot))
-        loss_db = bearing_deg = dip_deg = dip_sine = convert(0, np.float32)
+        wall_db, depth_m = load(places, (WALL_LOSS, slot)), load(places, (DEPTH, slot))
+        shared = paths.shared_part * _read_field(paths.field, 0, pixels, maps[now, -1], drawn)
+        loss_db = bearing_deg = dip_deg = dip_sine = chance = convert(paths.sight, np.float32)
         last = -1
         for rank in range(gains.shape[1]):
             cell = links.heard[links.zone[tile], rank]
             if cell < 0:
                 store(gains, (tile, rank, 0), 0)
                 continue
-            mast = paths.mast[cell]
-            if last < 0 or mast != paths.mast[last] or masts_m[cell, 2] != masts_m[last, 2]:
-                last = cell
-                east, north, ground2 = _nearest_image(
-                    x - masts_m[cell, 0], y - masts_m[cell, 1], paths.images_m
-                )
+            # The sectors of a mast share the path to it, which is most of the work.
+            if last < 0 or paths.mast[cell] != paths.mast[last] or masts_m[cell, 2] != masts_m[last, 2]:
+                last, offset = cell, maps[now, paths.mast[cell]]
+                east, north = x - masts_m[cell, 0], y - masts_m[cell, 1]
+                east, north, ground2 = _nearest_image(east, north, paths.images_m)
                 drop_m, lg_ground = masts_m[cell, 2] - user_m, 0.5 * lg(ground2)
                 ground_m, lg_direct = power_of_ten(lg_ground), 0.5 * lg(ground2 + drop_m * drop_m)
                 bearing_deg, dip_deg = angle_deg(east, north), angle_deg(drop_m, ground_m)
                 if antennas.elements > 1:
                     dip_sine = drop_m * power_of_ten(0 - lg_direct)
-                for lane in range(WIDTH):
-                    drawn[1, lane] = field[0, (pixels[lane] + maps[now, mast]) & (PIXELS - 1)]
-                sd_db = convert(paths.sd_hidden_db, np.float32)
-                if paths.family == ONE_SLOPE:
+                family, sd_db = paths.family, convert(paths.sd_hidden_db, np.float32)
+                if family == ONE_SLOPE:
                     loss_db = paths.terms[cell, 0] + paths.terms[cell, 1] * lg_ground
                 else:
-                    chance = convert(paths.sight, np.float32)
+                    in_sight = chance > 0.5
                     if math.isnan(paths.sight):
-                        chance = sight_probability(paths.family, ground_m - depth_m, user_m)
                         # Half the field away, the values are independent of the shadowing.
-                        for lane in range(WIDTH):
-                            drawn[2, lane] = field[
-                                1, (pixels[lane] + maps[now, mast] + PIXELS // 2) & (PIXELS - 1)
-                            ]
-                    in_sight = load(drawn, (2, 0)) < chance
+                        level = _read_field(paths.field, 1, pixels, offset + PIXELS // 2, drawn)
+                        in_sight = level < sight_probability(family, ground_m - depth_m, user_m)
                     seen, hidden = path_loss_db(
-                        paths.family, paths.terms, cell, ground_m, lg_direct, drop_m, user_m
+                        family, paths.terms, cell, ground_m, lg_direct, drop_m, user_m
                     )
                     loss_db = where(in_sight, seen, hidden)
                     sd_db = where(depth_m > 0, paths.sd_indoors_db, where(in_sight, paths.sd_seen_db, sd_db))
-                shadow = paths.shared_part * load(drawn, (0, 0)) + paths.own_part * load(drawn, (1, 0))
-                loss_db += sd_db * shadow + load(places, (WALL_LOSS, slot))
+                own = paths.own_part * _read_field(paths.field, 0, pixels, offset, drawn)
+                loss_db += sd_db * (shared + own) + wall_db
             gain_db = antennas.gain_dbi[cell] - loss_db
             if not math.isnan(antennas.azimuth_deg[cell]):
                 off_deg = bearing_deg - antennas.azimuth_deg[cell]
                 gain_db += _pattern_db(antennas, antennas.tilt_deg[cell], off_deg, dip_deg, dip_sine)
             store(gains, (tile, rank, 0), power_of_ten(0.1 * _at_most(gain_db, paths.max_gain_db)))
+
+
+@kernel
+def _read_field(field: Floats, row: int, pixels: Ints, offset: int, drawn: Floats) -> Vector:
+    for lane in range(WIDTH):
+        drawn[lane] = field[row, (pixels[lane] + offset) & (PIXELS - 1)]
+    return load(drawn, (0,))
 
 
 @kernel

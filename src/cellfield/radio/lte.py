@@ -130,19 +130,3 @@ def _solve(
                 cells[now, COVERED_USERS, cell] += users[row, slot]
                 cells[now, COVERED, cell] += asked_mbps[slot]
                 cells[now, SINR_SUM, cell] += users[row, slot] * out.sinr_db[slot]
-
-
-def full_load_sinr_db(links: Links, power_w: Floats, lte: Lte) -> Floats:
-    """(slots,) the SINR when every cell sends all the time, at `power_w` (N,)."""
-    others_w = np.empty(len(links.user), dtype=np.float32)
-    _fill_interference(links, power_w.astype(np.float32), others_w)
-    with np.errstate(divide="ignore"):
-        return np.asarray(
-            10 * np.log10(power_w[links.server[0]] * links.server_gain[0] / (others_w + noise_w(lte)))
-        )
-
-
-@kernel
-def _fill_interference(links: Links, power_w: Floats, others_w: Floats) -> None:
-    for tile in range(len(links.zone)):
-        store(others_w, (tile * WIDTH,), interference_w(links, tile, power_w))

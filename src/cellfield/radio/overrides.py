@@ -1,7 +1,7 @@
 """Changing nested settings by dotted keys, and wording what is wrong with them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -32,9 +32,9 @@ def overridden(model: _Model, changes: Mapping[str, Any], unused: str) -> _Model
 def _section(kind: type[BaseModel], name: str) -> type[BaseModel] | None:
     """The kind of section that a setting holds, alone or in a list."""
     annotation = kind.model_fields[name].annotation if name in kind.model_fields else None
-    inner = get_args(annotation)[0] if get_origin(annotation) is tuple else annotation
+    inner: Any = get_args(annotation)[0] if get_origin(annotation) is tuple else annotation
     is_section = get_origin(inner) is None and isinstance(inner, type) and issubclass(inner, BaseModel)
-    return inner if is_section else None
+    return cast(type[BaseModel], inner) if is_section else None
 
 
 def _paths(kind: type[BaseModel]) -> Iterator[list[str]]:

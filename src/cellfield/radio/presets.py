@@ -6,7 +6,11 @@ from cellfield.errors import InputError, nearest_choice
 from cellfield.radio.scenario import Scenario
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "umts-macro": {"technology": "umts", "propagation": {"shadowing_sd_db": 8}},
+    "umts-macro": {
+        "technology": "umts",
+        "services": [{"name": "speech"}],
+        "propagation": {"shadowing_sd_db": 8},
+    },
     "lte-macro": {
         "technology": "lte",
         "mode": "mean",
@@ -15,7 +19,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "propagation": {"model": "uma", "line_of_sight": "never"},
         "services": [{"name": "data", "bit_rate_mbps": 1}],
         "traffic": {
-            "users_per_cell": 14,
+            "users_per_cell": 15,
             "unevenness_sd": 0.15,
             "network_noise_sd": 0.04,
             "cell_noise_sd": 0.15,

@@ -87,8 +87,8 @@ class Propagation(Section):
 class Service(Section):
     """A kind of user. UMTS reads the SIR targets, which are before despreading; LTE reads the bit rate."""
 
-    name: str = "speech"
-    weight: float = Field(default=1, gt=0)
+    name: str = "default"
+    weight: Amount = 1
     activity: Limit = 1
     ul_sir_target_db: Target = -18
     dl_sir_target_db: Target = -17
@@ -111,7 +111,10 @@ class Window(Section):
 
 
 class HotSpot(Window):
-    """A disc around a point or a cell's site. It adds `users`, and draws in a `share` of all the others."""
+    """A disc around a point or a cell's site. It adds `users`, and draws in a `share` of all the others.
+
+    They have the usual mix of services, unless `service` names one.
+    """
 
     x_m: Coordinate = 0
     y_m: Coordinate = 0
@@ -119,6 +122,7 @@ class HotSpot(Window):
     radius_m: float = Field(default=200, ge=1, le=100_000)
     users: Amount = 0
     share: Share = 0
+    service: str | None = None
 
 
 class Outage(Window):
@@ -223,8 +227,9 @@ class Scenario(Section):
         A key is dotted, as `umts.orthogonality` or `services.speech.activity`, or only the last part if
         that is unambiguous. A mapping given for a section changes only the settings that it names.
         """
-        unused = "lte" if self.technology == "umts" else "umts"
-        return overridden(self, {**(changes or {}), **named}, unused)
+        changes = {**(changes or {}), **named}
+        unused = "lte" if changes.get("technology", self.technology) == "umts" else "umts"
+        return overridden(self, changes, unused)
 
     @property
     def period_s(self) -> float:
@@ -245,6 +250,12 @@ class Scenario(Section):
             raise ValueError(f'mode cannot be "{self.mode}" for {self.technology}. Use "static" or "{other}"')
         if self.mode == "dynamic" and self.time.step_s > min(s.holding_time_s for s in self.services) / 5:
             raise ValueError("time.step_s must be at most a fifth of every service's holding_time_s")
-        if len({service.name for service in self.services}) < len(self.services):
+        names = [service.name for service in self.services]
+        if len(set(names)) < len(names):
             raise ValueError("services need different names")
+        if not any(service.weight for service in self.services):
+            raise ValueError("one of the services needs a weight above 0")
+        for spot in self.traffic.hot_spots:
+            if spot.service not in (None, *names):
+                raise ValueError(f'a hot spot has the service "{spot.service}", which is not among {names}')
         return self

@@ -119,6 +119,11 @@ class Simulator:
             raise InputError(f"The seed must be a whole number from 0 to 2^64 - 1, not {seed!r}.")
         if mobiles and self.scenario.mode == "mean":
             raise InputError('The mean mode has no single users to list. Set mode to "static".')
+        return self._blocks(int(snapshots), int(seed), mobiles, progress)
+
+    def _blocks(
+        self, snapshots: int, seed: int, mobiles: bool, progress: Progress | None
+    ) -> Iterator[Snapshots]:
         numbers, held = range(-(-snapshots // self.block_size)), 4 * numba.get_num_threads()
         for first in numbers[::held]:
             some = numbers[first : first + held]
@@ -168,9 +173,7 @@ def unsettled_note(n_unsettled: int, snapshots: int, scenario: Scenario) -> str:
     advice = (
         "Without lte.saturate, such demand may have no fixed point." if unbounded else "Raise max_iterations."
     )
-    return (
-        f"{n_unsettled:,} of {snapshots:,} snapshots did not converge, and their results are blank. {advice}"
-    )
+    return f"{n_unsettled:,} of {snapshots:,} snapshots did not converge, and are left blank. {advice}"
 
 
 def simulate(

@@ -13,8 +13,10 @@ from cellfield.radio.scenario import Scenario, Window
 # Made-up shapes, as shares of the busy hour, from midnight on.
 _PROFILES = {
     "flat": [100] * 24,
-    "residential": [45, 32, 24, 20, 19, 22, 32, 46, 56, 61, 65, 69, 73, 73, 71, 72, 76, 82, 89, 96, 100, 97, 84, 63],
-    "business": [14, 11, 10, 10, 10, 13, 24, 48, 78, 94, 100, 99, 92, 95, 98, 95, 86, 68, 48, 36, 29, 24, 20, 16],
+    "residential": [45, 32, 24, 20, 19, 22, 32, 46, 56, 61, 65, 69,
+                    73, 73, 71, 72, 76, 82, 89, 96, 100, 97, 84, 63],
+    "business": [14, 11, 10, 10, 10, 13, 24, 48, 78, 94, 100, 99,
+                 92, 95, 98, 95, 86, 68, 48, 36, 29, 24, 20, 16],
 }  # fmt: skip
 
 
@@ -37,6 +39,7 @@ class Demand:
 
     Attributes:
         source, share: (P,) each point's source, and its share of that source's users.
+        service_shares: (sources, services).
         homeless: (N,) the cells that are the best server nowhere, and so have no traffic of their own.
     """
 
@@ -68,7 +71,11 @@ class Demand:
         named = traffic.daily_profile
         self._profile = np.array(_PROFILES[named]) / 100 if isinstance(named, str) else np.array(named)
         weights = np.array([service.weight for service in scenario.services])
-        self.service_shares = weights / weights.sum()
+        names = np.array([service.name for service in scenario.services])
+        mixes = np.array(
+            [weights, *(names == s.service if s.service else weights for s in traffic.hot_spots)]
+        )
+        self.service_shares = (mixes / mixes.sum(axis=1, keepdims=True))[self._layer]
 
     @property
     def peak_users(self) -> float:

@@ -67,9 +67,9 @@ class _Work(NamedTuple):
     wanted_w: Floats
     update_w: Floats
     own_load: Floats
+    worst: Floats
     quota: Ints
     victim: Ints
-    worst: Floats
 
 
 def solve(
@@ -80,7 +80,7 @@ def solve(
     Args:
         power_w: (T, N) the most that each cell can send.
         call: (U,) the call of each user of the links. A call may be there at several instants.
-        service, lateness: (C,) for each call. Of the calls that are new together, the latest is blocked first.
+        service, lateness: (C,) for each call. Of calls that are new together, the latest is blocked first.
         fate: (C,) int8, `NEW` at first. It is updated, and so carries the calls on to later instants.
     """
     umts, (n_instants, n_cells), n_slots = scenario.umts, power_w.shape, len(links.user)
@@ -111,11 +111,14 @@ def solve(
         *np.zeros((3, n_slots), dtype=np.float32),
     )
     slot_call = call[links.user]
-    received_w, sent_w, wanted_w, update_w, own_load, worst = np.zeros((6, n_cells))
-    quota, victim = np.zeros((2, n_cells), dtype=np.int64)
-    work = _Work(
-        *(service[slot_call], lateness[slot_call], np.zeros(n_slots, dtype=bool)),
-        *(received_w, sent_w, wanted_w, update_w, own_load, quota, victim, worst),
+    work = _Work._make(
+        [
+            service[slot_call],
+            lateness[slot_call],
+            np.zeros(n_slots, dtype=bool),
+            *np.zeros((6, n_cells)),
+            *np.zeros((2, n_cells), dtype=np.int64),
+        ]
     )
     _solve(rules, links, power_w, slot_call, fate, work, solution)
     return solution

@@ -1,0 +1,82 @@
+"""What a test phone would measure at given places, with every cell at full power and no shadowing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cellfield.arrays import Floats, Ints
+from cellfield.compute import kernel
+from cellfield.radio.ground import reach_m
+from cellfield.radio.layout import watts
+from cellfield.radio.links import DEPTH, HEIGHT, Links, X, Y, interference_w
+from cellfield.radio.lte import noise_w
+from cellfield.radio.world import World
+from cellfield.vectors.simd import WIDTH, store
+
+
+class Survey(NamedTuple):
+    """For each place, outdoors: the strongest cell, all its power as received, and the downlink SINR."""
+
+    cell: Ints
+    level_dbm: Floats
+    sinr_db: Floats
+
+
+class Raster(NamedTuple):
+    """A survey of (rows, columns) pixels. Far from every site, the cell is -1 and the values are NaN."""
+
+    x_m: Floats
+    y_m: Floats
+    survey: Survey
+
+
+def survey(world: World, positions_m: Floats) -> Survey:
+    """Survey (P, 2) places. The path is out of sight, unless `line_of_sight` is "always"."""
+    scenario, cells, n_places = world.scenario, world.cells, len(positions_m)
+    local_m, firsts = positions_m - cells.origin_m, cells.first_of_site
+    places = np.zeros((DEPTH + 1, n_places), dtype=np.float32)
+    places[X], places[Y], places[HEIGHT] = *local_m.T, scenario.propagation.user_height_m
+    floor_w = watts(scenario.umts.user_noise_dbm) if scenario.technology == "umts" else noise_w(scenario.lte)
+    power_w = cells.power_w.astype(np.float32)
+    instant = np.zeros(n_places, dtype=np.int64)
+    site: Ints = instant
+    best, signal_w, others_w = np.full(n_places, -1), np.zeros(n_places), np.zeros(n_places)
+    for carrier in range(cells.carrier.max() + 1):
+        if len(world.channel.hearing.heard) > 1:
+            site = cells.site[cells.nearest(firsts[cells.carrier[firsts] == carrier], local_m, 1)[0][:, 0]]
+        links = world.channel.link(places, site, instant, power_w[None], None)
+        _keep_stronger(links, power_w, np.empty(WIDTH, dtype=np.float32), best, signal_w, others_w)
+    return Survey(best, 10 * np.log10(signal_w) + 30, 10 * np.log10(signal_w / (others_w + floor_w)))
+
+
+def raster(world: World, pixels: int = 280) -> Raster:
+    """Survey the whole network, with this many pixels along its longer side."""
+    from scipy.spatial import KDTree
+
+    cells, layout = world.cells, world.scenario.layout
+    margin_m = (
+        reach_m(world.scenario) if layout.cells else layout.site_spacing_m * (0.6 + layout.jitter_share)
+    )
+    sites_m = cells.positions_m + cells.origin_m
+    low_m, high_m = sites_m.min(axis=0) - margin_m, sites_m.max(axis=0) + margin_m
+    step_m = (high_m - low_m).max() / pixels
+    x_m, y_m = (np.arange(low + step_m / 2, high, step_m) for low, high in zip(low_m, high_m, strict=True))
+    centres_m = np.stack(np.meshgrid(x_m, y_m), axis=-1)
+    near = np.asarray(KDTree(sites_m).query(centres_m)[0]) <= max(margin_m, step_m)
+    whole = Survey(np.full(near.shape, -1), np.full(near.shape, np.nan), np.full(near.shape, np.nan))
+    whole.cell[near], whole.level_dbm[near], whole.sinr_db[near] = survey(world, centres_m[near])
+    return Raster(x_m, y_m, whole)
+
+
+@kernel
+def _keep_stronger(
+    links: Links, power_w: Floats, heard_w: Floats, best: Ints, signal_w: Floats, others_w: Floats
+) -> None:
+    for tile in range(len(links.zone)):
+        store(heard_w, (0,), interference_w(links, tile, power_w))
+        for lane in range(WIDTH):
+            slot = tile * WIDTH + lane
+            place, cell = links.user[slot], links.server[0, slot]
+            level_w = power_w[cell] * links.server_gain[0, slot]
+            if place >= 0 and level_w > signal_w[place]:
+                best[place], signal_w[place], others_w[place] = cell, level_w, heard_w[lane]

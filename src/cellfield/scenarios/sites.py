@@ -1,0 +1,142 @@
+"""The cells of a real network, from a planning tool's site table."""
+
+import re
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from cellfield.errors import InputError
+from cellfield.radio.overrides import validated
+from cellfield.radio.scenario import Cell
+from cellfield.tables.coordinates import COORDINATE_NAMES, read_positions
+from cellfield.tables.files import Opener, Table
+from cellfield.tables.headers import bare, counted, examples, find_usual, fold
+from cellfield.tables.numbers import NumberReader
+from cellfield.tables.rows import as_text, trimmed
+
+_IDS = (
+    "cell cellid sectorid eci ecgi cgi nci cellname sectorname sector name id "
+    "小区id 小区名称 小区名 site siteid sitename"
+)
+_CARRIERS = (
+    "carrier earfcn earfcndl dlearfcn uarfcn uarfcndl dluarfcn nrarfcn arfcn 频点 frequency frequencymhz band"
+)
+_NUMBERS = {
+    "azimuth_deg": "azimuthdeg azimuth antennaazimuth azi az bearing direction dir 方位角 方向角",
+    "height_m": "heightm height antennaheight antennaheightm antheight heightagl heightft 挂高 天线挂高 站高",
+    "tilt_deg": "tiltdeg totaltilt totletilt totaldowntilt tilt downtilt 总下倾角 下倾角",
+    "electrical": "electricaltilt electricaldowntilt electtilt electilt etilt edt 电下倾角 电子下倾角",
+    "mechanical": "mechanicaltilt mechanicaldowntilt mechtilt mtilt mdt 机械下倾角",
+    "gain_dbi": "gaindbi antennagaindbi antennagain gain",
+    "power_dbm": "powerdbm maxpowerdbm txpowerdbm powerw maxpowerw txpowerw maxpower txpower power",
+    "users": "users meanusers",
+}
+_METRES_PER_FOOT = 0.3048
+# What stands in for an indoor system, which tables list with a height of 0.
+_INDOOR = {"azimuth_deg": None, "height_m": 3, "gain_dbi": 0}
+
+
+def read_cells(file: Any, notes: list[str]) -> list[Cell]:
+    """The cells of a table, given as a path or a frame. `notes` gets what was assumed or left out."""
+    with ExitStack() as scratch:
+        table, frame = _open(file, scratch, notes)
+        try:
+            positions_m = read_positions(table, frame, None, notes)
+        except InputError as error:
+            raise InputError(str(error).replace("--cells", "sites_file")) from None
+        if positions_m is None:
+            raise InputError(
+                f"sites_file: {table.name} has no coordinates among {examples(table.headers, 12)}. Name them "
+                "longitude and latitude, or x and y in metres."
+            )
+        columns = {"x_m": pl.Series(positions_m[:, 0]), "y_m": pl.Series(positions_m[:, 1])}
+        columns |= _numbers(table, frame, notes)
+        if header := find_usual(_CARRIERS, table.headers):
+            columns["carrier"] = _text(table, frame, header).fill_null("")
+            if (n_carriers := columns["carrier"].n_unique()) > 1:
+                notes.append(
+                    f'The {n_carriers} carriers in "{header}" do not interfere with each other. All were '
+                    "given the scenario's frequency and bandwidth."
+                )
+        rows = _named(table, frame, pl.DataFrame(columns))
+    if unplaced := rows.filter(pl.col("x_m").is_nan())["name"].to_list():
+        notes.append(f"Left out for want of a position: {examples(unplaced)}.")
+    cells, n_indoor = [], 0
+    for row in rows.filter(pl.col("x_m").is_not_nan()).iter_rows(named=True):
+        if row.get("height_m") is not None and 0 <= row["height_m"] < 2:
+            row, n_indoor = row | _INDOOR, n_indoor + 1
+        try:
+            cells.append(validated(Cell, row))
+        except InputError as error:
+            raise InputError(f'sites_file: in {table.name}, cell "{row["name"]}": {error}') from None
+    if n_indoor:
+        notes.append(
+            f"{counted(n_indoor, 'cell')} lower than 2 m were taken as indoor systems, and simulated as "
+            "omnidirectional antennas of 0 dBi at 3 m."
+        )
+    return cells
+
+
+def _open(file: Any, scratch: ExitStack, notes: list[str]) -> tuple[Table, pl.DataFrame]:
+    def header_score(row: list[str]) -> int:
+        return min(2, sum(bare(value) in COORDINATE_NAMES for value in row))
+
+    table, *others = Opener(scratch, header_score, notes).open(file)
+    frames = [table.sample.clear()]
+    for part in (table, *others):
+        if list(map(fold, part.headers)) != list(map(fold, table.headers)):
+            raise InputError(f"sites_file: {table.name} and {part.name} have different columns. Keep one.")
+        frames += part.batches([pl.nth(number).alias(name) for number, name in enumerate(table.headers)])
+    frame = pl.concat(frames, how="vertical_relaxed").filter(pl.any_horizontal(pl.all().is_not_null()))
+    if frame.is_empty():
+        raise InputError(f"sites_file: there are no rows below the header of {table.name}.")
+    return table, frame
+
+
+def _text(table: Table, frame: pl.DataFrame, header: str) -> pl.Series:
+    return frame.select(trimmed(as_text(header, table))).to_series()
+
+
+def _numbers(table: Table, frame: pl.DataFrame, notes: list[str]) -> dict[str, pl.Series]:
+    columns = {}
+    for name, usual in _NUMBERS.items():
+        if header := find_usual(usual, table.headers):
+            reader = NumberReader(table, header, None, notes)
+            columns[name] = values = reader(frame[header]).cast(pl.Float64)
+            reader.finish()
+            if name == "height_m" and re.search(r"(ft|feet)\W?$", fold(header)):
+                columns[name] = values * _METRES_PER_FOOT
+            elif name == "power_dbm" and re.search(r"(power|[(\[])w(atts?)?\W?$", fold(header)):
+                columns[name] = 10 * values.log10() + 30
+            elif name == "power_dbm" and "dbm" not in fold(header):
+                raise InputError(f'sites_file: "{header}" has no unit. Name it power_dbm or power_w.')
+    if parts := [columns.pop(name) for name in ("electrical", "mechanical") if name in columns]:
+        summed = pl.when(pl.any_horizontal(part.is_not_null() for part in parts)).then(
+            pl.sum_horizontal(parts)
+        )
+        columns.setdefault("tilt_deg", pl.select(summed).to_series())
+    defaults = {"azimuth_deg": "no direction", "height_m": "antenna.height_m", "tilt_deg": "antenna.tilt_deg"}
+    for name, default in defaults.items():
+        if n_blank := columns[name].null_count() if name in columns else frame.height:
+            notes.append(f"{table.name} gives no {name} for {counted(n_blank, 'cell')}, which got {default}.")
+    return columns
+
+
+def _named(table: Table, frame: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
+    """The facts with the likeliest id column that tells the rows apart. Exact repeats count once."""
+    headers = [header for name in _IDS.split() if (header := find_usual(name, table.headers))]
+    if not headers:
+        raise InputError(f'sites_file: {table.name} needs a column of ids. Name it "cell".')
+    choices = [
+        facts.with_columns(name=_text(table, frame, header)).unique(maintain_order=True) for header in headers
+    ]
+    for rows in choices:
+        if rows["name"].is_unique().all() and not rows["name"].has_nulls():
+            return rows
+    names = choices[0]["name"]
+    if names.has_nulls():
+        raise InputError(f'sites_file: "{headers[0]}" of {table.name} is blank for a cell.')
+    twice = names[int(np.argmax(names.is_duplicated().to_numpy()))]
+    raise InputError(f'sites_file: {table.name} has different rows for the cell "{twice}" in "{headers[0]}".')
