@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cellfield.analysis import analyze as analyze
     from cellfield.analysis import load_model as load_model
+    from cellfield.analysis import watch as watch
     from cellfield.errors import CellfieldError as CellfieldError
     from cellfield.errors import InputError as InputError
     from cellfield.estimation import fit as fit
@@ -34,6 +35,7 @@ _HOMES = {
     "Network": "network",
     "analyze": "analysis",
     "load_model": "analysis",
+    "watch": "analysis",
     "write_outputs": "report",
     "reproduce_ising": "reproduce",
     "write_ising_reproduction": "report.ising_page",

@@ -68,13 +68,19 @@ def test_three_clustered_states_are_saved_with_their_classifier(tmp_path):
     assert saved.model.n_states == len(saved.classifier.centres) == 3
 
 
-def test_a_gap_in_time_parts_two_episodes():
+def test_incidents_are_ranked_by_traffic_and_left_out_of_the_fit():
     kpis, neighbours, _ = export()
-    hours = [f"2026-03-05 0{hour}:00" for hour in (3, 4, 5, 6)]
-    kpis = kpis.with_columns(prb=pl.when(pl.col("time").is_in(hours)).then(1.0).otherwise("prb"))
-    analysis = cellfield.analyze(kpis.filter(pl.col("time") != hours[2]), neighbours=neighbours, **OPTIONS)
-    spans = set(analysis.episodes.head(2).select("start", "end").rows())
-    assert spans == {(hours[0], hours[1]), (hours[3], hours[3])}
+    night, morning = (
+        [f"2026-03-0{day} 0{hour}:00" for hour in hours] for day, hours in ((4, "45"), (7, "56789"))
+    )
+    kpis = kpis.with_columns(prb=pl.when(pl.col("time").is_in(night + morning)).then(1.0).otherwise("prb"))
+    analysis = cellfield.analyze(kpis.filter(pl.col("time") != morning[2]), neighbours=neighbours, **OPTIONS)
+    spans = analysis.incidents.filter("clear").select("start", "end", "bad").rows()
+    assert spans == [(morning[0], morning[-1], 36), (night[0], night[1], 36)]
+    assert analysis.incidents["traffic"][1] == pytest.approx(
+        kpis.filter(pl.col("time").is_in(night))["users"].sum(), rel=0.05
+    )
+    assert analysis.left_out in (6, 7) and analysis.fit.coupling.low < 0.2 < analysis.fit.coupling.high
 
 
 def test_one_day_of_data_gives_no_bare_answer():

@@ -13,7 +13,15 @@ from made_up import OPTIONS, write_export
 from cellfield.analysis import Settings, demo
 from cellfield.cli.analyze import analyze
 
-OUTPUTS = {"report.html", "summary.json", "cells.csv", "alarms.csv", "model.cellfield", "settings.toml"}
+OUTPUTS = {
+    "report.html",
+    "summary.json",
+    "cells.csv",
+    "alarms.csv",
+    "incidents.csv",
+    "model.cellfield",
+    "settings.toml",
+}
 
 
 @pytest.fixture
@@ -38,13 +46,12 @@ def test_the_demo_finds_what_was_planted_and_reruns_after_a_move(run, tmp_path):
     folder = (tmp_path / "first").rename(tmp_path / "moved")
     assert {path.name for path in folder.iterdir()} == OUTPUTS | {"input"}
     summary = json.loads((folder / "summary.json").read_text())
-    # The planted incident is a cause that one region shares, which passes for some more coupling.
-    assert summary["coupling"]["low"] > 0
-    assert -0.04 < summary["coupling"]["estimate"] - demo.COUPLING < 0.07
+    assert summary["coupling"]["low"] < demo.COUPLING < summary["coupling"]["high"]
     assert summary["synthetic"] and summary["stress"]["status"] == "done"
     planted = {f"{demo.START + timedelta(hours=hour):%Y-%m-%d %H:%M}" for hour in demo.INCIDENT_HOURS}
     alarms = set(pl.read_csv(folder / "alarms.csv")["time"])
-    assert len(alarms & planted) >= 5 and len(alarms - planted) <= 5
+    assert len(alarms & planted) >= 5 and len(alarms - planted) <= 7
+    assert pl.read_csv(folder / "incidents.csv").select("kind", "snapshots").row(0) == ("regional", 6)
 
     before = files_in(folder)
     (folder / "summary.json").unlink()

@@ -38,7 +38,7 @@ def test_names_stay_text_in_the_table_and_the_map(report):
 
 
 def test_a_missing_day_is_a_gap_in_the_timeline(report):
-    band, *lines, _ = figures_in(report.read_text("utf-8"))["timeline"]["data"]
+    band, *lines = figures_in(report.read_text("utf-8"))["timeline"]["data"][:3]
     assert band["x"].count(None) == 2
     for line in lines:
         assert line["x"][71:74] == ["2026-03-04 23:00", None, "2026-03-06 00:00"]

@@ -1,5 +1,6 @@
 """The main job, from exports to findings, and the files that remember it."""
 
+from cellfield.analysis.alarm_log import AlarmLog
 from cellfield.analysis.clock import Clock
 from cellfield.analysis.demo import write_demo_inputs
 from cellfield.analysis.findings import Finding
@@ -7,16 +8,22 @@ from cellfield.analysis.model_file import SavedModel, load_model
 from cellfield.analysis.pipeline import analyze, run
 from cellfield.analysis.result import Analysis
 from cellfield.analysis.settings import Settings, gather_settings
+from cellfield.analysis.watch_state import STATE_NAME
+from cellfield.analysis.watching import Watch, watch
 
 __all__ = [
+    "STATE_NAME",
+    "AlarmLog",
     "Analysis",
     "Clock",
     "Finding",
     "SavedModel",
     "Settings",
+    "Watch",
     "analyze",
     "gather_settings",
     "load_model",
     "run",
+    "watch",
     "write_demo_inputs",
 ]

@@ -30,9 +30,17 @@ class Clock:
         return "snapshot"
 
     @property
-    def prefix(self) -> str:
-        """What a label needs before it to start a sentence."""
-        return "" if self.has_dates else "Snapshot "
+    def per_hour(self) -> int:
+        """How many snapshots an hour holds; 1 if that is fewer, or unknown."""
+        return max(int(np.timedelta64(1, "h") / self.period), 1) if self.has_dates else 1
+
+    def span(self, start: str, end: str) -> str:
+        """From one label to another, with the date said once."""
+        prefix = "" if self.has_dates else "Snapshot "
+        return prefix + (start if start == end else f"{start} to {end.removeprefix(start.split()[0] + ' ')}")
+
+    def tail(self, count: int) -> "Clock":
+        return Clock(self.times[-count:], self.period)
 
     @cached_property
     def labels(self) -> list[str]:

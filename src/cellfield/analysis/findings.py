@@ -1,20 +1,19 @@
 """The answers in plain words. The terminal, the report and summary.json all take them from here."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from cellfield.analysis.clock import Clock
+from cellfield.analysis.alarm_log import AlarmLog
 from cellfield.estimation import Fit
 from cellfield.whatif import Reference, Refusal, StressCurve
 
 # The factors on a cell's odds of being bad, per bad neighbour, that part the words.
 _STRENGTHS = ((1.5, "Weakly"), (3.0, "Moderately"), (math.inf, "Strongly"))
-# An episode stands out if fewer than this share of healthy histories would hold one as extreme.
-_STANDS_OUT = 0.05
 # A band of shares wider than this holds almost anything.
 _WIDE_BAND = 0.4
 
@@ -72,27 +71,52 @@ def coupling_finding(fit: Fit, learnt: bool) -> Finding:
     )
 
 
-def alarm_finding(scores: pl.DataFrame, episodes: pl.DataFrame, rate: float, clock: Clock) -> Finding:
+def verdict(findings: Iterable[Finding]) -> str:
+    """A line for each question and its answer."""
+    return "\n".join(f"{finding.question} {finding.answer}." for finding in findings)
+
+
+def alarm_finding(log: AlarmLog) -> Finding:
     question = "When was the network unusual?"
-    judged, alarms = scores["p_value"].count(), int(scores["alarm"].sum())
+    total, alarms, chance = len(log.scores), len(log.alarms), log.false_alarm_rate * len(log.scores)
     tally = (
-        f"{alarms:,} of {judged:,} {clock.unit}s raised an alarm for too many bad cells. "
-        f"Chance alone would raise around {rate * judged:,.0f}, or fewer in a small network."
+        f"{alarms:,} of {total:,} {log.clock.unit}s raised an alarm. "
+        f"Chance alone would raise around {chance:,.0f}."
     )
-    marked = episodes.filter(pl.col("p_value") < _STANDS_OUT / max(judged, 1))
-    if marked.is_empty():
-        if alarms > 2 * rate * judged + 2:
-            return Finding(question, "Often, though no one episode stands out", tally, "attention")
-        return Finding(question, "No episode stands out", tally)
-    worst = marked.row(0, named=True)
-    start, end = worst["start"], worst["end"]
-    span = start if start == end else f"{start} to {end.removeprefix(start.split()[0] + ' ')}"
-    others = f", and {len(marked) - 1} more" if len(marked) > 1 else ""
-    peak = (
-        f"At its worst {worst['observed_share']:.0%} of cells were bad, "
-        f"where {worst['expected_share']:.0%} were expected."
+    clear = log.incidents.filter("clear")
+    if clear.is_empty():
+        if alarms > 3 * chance + 2:
+            return Finding(question, "Often, though no one incident stands out", tally, "attention")
+        return Finding(question, "No incident stands out", tally)
+    first = clear.row(0, named=True)
+    others = f", and {len(clear) - 1} more" if len(clear) > 1 else ""
+    answer = log.clock.span(first["start"], first["end"]) + others
+    return Finding(question, answer, f"{first['explanation']} In all, {tally}", "attention")
+
+
+def status_finding(log: AlarmLog, rows: Sequence[int], incidents: pl.DataFrame) -> Finding:
+    """About these `rows` of the log, which hold these `incidents`."""
+    question, clock = "Is the network healthy?", log.clock
+    span = clock.span(clock.labels[rows[0]], clock.labels[rows[-1]])
+    if not incidents.is_empty():
+        answer = f"Alarm: {len(incidents):,} incident{'s' * (len(incidents) > 1)} ({span})"
+        return Finding(question, answer, incidents["explanation"][0], "attention")
+    judged = log.scores[list(rows)].drop_nulls("expected_share")
+    if judged.is_empty():
+        return Finding(question, f"Not judged ({span})", "Too few cells have counters.", "unanswered")
+    seen, expected = (judged[name].to_numpy().mean() for name in ("observed_share", "expected_share"))
+    detail = f"{seen:.1%} of cells were bad, and {expected:.1%} were expected."
+    return Finding(question, f"No alarm ({span})", detail)
+
+
+def drift_finding(reasons: Sequence[str], changes: Sequence[str]) -> Finding:
+    question = "Does the model still fit?"
+    if reasons:
+        advice = "Run `cellfield analyze` on recent weeks, and go on with its model."
+        return Finding(question, "No: refit it", " ".join([*reasons, advice, *changes]), "attention")
+    return Finding(
+        question, "No sign of drift so far", " ".join(changes) or "Its cells and the export's are the same."
     )
-    return Finding(question, f"{clock.prefix}{span}{others}", f"{peak} In all, {tally}", "attention")
 
 
 def headroom_finding(stress: StressCurve | Refusal, reference: Reference | None) -> Finding:
@@ -143,6 +167,6 @@ def trust_finding(fit: Fit) -> Finding:
         return Finding(question, "With care: the model fits badly", f"{detail} {warning}", "attention")
     width = float(np.nanmean(check.high - check.low))
     if width > _WIDE_BAND:
-        warning = f"But the band spans {100 * width:.0f} points on average, so only extremes raise an alarm."
+        warning = f"But the band spans {100 * width:.0f} points on average, so it tests little."
         return Finding(question, "It passed its test, but only with a wide band", f"{detail} {warning}")
     return Finding(question, "The model passed its test on unseen time", detail)

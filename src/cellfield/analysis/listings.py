@@ -1,9 +1,8 @@
-"""The results as tables: of cells, of alarms, and of the episodes that alarms form."""
+"""The table of cells."""
 
 import numpy as np
 import polars as pl
 
-from cellfield.analysis.clock import Clock
 from cellfield.network import Network
 from cellfield.tables import Observations
 
@@ -28,32 +27,3 @@ def cell_table(observations: Observations, network: Network, scores: pl.DataFram
         "alarms": np.bincount(blamed, minlength=network.n_nodes),
     }
     return pl.DataFrame({name: each for name, each in columns.items() if each is not None}, nan_to_null=True)
-
-
-def alarm_table(scores: pl.DataFrame, network: Network, clock: Clock) -> pl.DataFrame:
-    """A row for each snapshot with an alarm, with its episode's number, and its cells by name."""
-    follows = pl.col("alarm").shift(fill_value=False) & ~pl.int_range(pl.len()).is_in(clock.gaps.tolist())
-    alarms = scores.with_columns(
-        time=pl.Series(clock.labels), episode=(pl.col("alarm") & ~follows).cum_sum()
-    ).filter("alarm")
-    names = [" | ".join(network.names[node] for node in nodes) for nodes in alarms["cells"].to_list()]
-    return alarms.select(
-        "time",
-        "episode",
-        pl.exclude("time", "episode", "alarm", "cells"),
-        cells=pl.Series(names, dtype=pl.String),
-    )
-
-
-def episode_table(alarms: pl.DataFrame) -> pl.DataFrame:
-    """A row for each run of alarms, the most surprising first, with the figures of its worst snapshot."""
-    return (
-        alarms.group_by("episode")
-        .agg(
-            pl.col("time").first().alias("start"),
-            pl.col("time").last().alias("end"),
-            pl.len().alias("snapshots"),
-            pl.col("observed_share", "expected_share", "p_value", "cells").get(pl.col("p_value").arg_min()),
-        )
-        .sort("p_value", "episode")
-    )

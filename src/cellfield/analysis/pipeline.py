@@ -5,10 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+import polars as pl
+
 from cellfield.analysis.result import Analysis
 from cellfield.analysis.settings import TABLE_OPTIONS, Settings, gather_settings
+from cellfield.arrays import Bools
 from cellfield.errors import InputError
-from cellfield.estimation import fit, learn_network
+from cellfield.estimation import Fit, fit, learn_network
 from cellfield.monitoring import Monitor
 from cellfield.tables import Observations, read_network, read_observations, suggest_congestion_rule
 from cellfield.whatif import Refusal, busy_hour, stress_curve
@@ -16,6 +20,10 @@ from cellfield.whatif import Refusal, busy_hour, stress_curve
 # Called with the name of a step, and the share of it that is done.
 StepProgress: TypeAlias = Callable[[str, float], None]
 
+# Leaving out healthy snapshots this seldom biases nothing. Incidents with under this share of all bad cells
+# bias nothing either.
+_LEAVE_OUT_BELOW, _SHARE_THAT_BIASES = 1e-3, 0.01
+_FEWEST_KEPT = 72
 _LEARNT = (
     "No --neighbours, --site or --cells was given, so the neighbours were learnt from the states. "
     "Real ones give a more reliable result."
@@ -68,24 +76,43 @@ def run(
         step("Learning the neighbours", 0)
         network = learn_network(states, loads, times=times, names=network.names, seed=settings.seed)
         network_notes += (_LEARNT,)
-    step("Fitting", 0)
-    fitted = fit(network, states, loads, times=times, seed=settings.seed, progress=partial(step, "Fitting"))
+
+    def fitted_without(rows: Bools, again: str = "") -> tuple[Fit, Monitor, pl.DataFrame]:
+        kept = ~rows if rows.any() else slice(None)
+        fitting, looking = partial(step, f"Fitting{again}"), partial(step, f"Looking for incidents{again}")
+        fitting(0)
+        own = None if loads is None else loads[kept]
+        fitted = fit(network, states[kept], own, times=times[kept], seed=settings.seed, progress=fitting)
+        looking(0)
+        monitor = Monitor(fitted.model, settings.false_alarm_rate)
+        monitor.calibrate(states, loads, times, progress=lambda share: looking(0.7 * share))
+        return fitted, monitor, monitor.score(states, loads, times)
+
+    fitted, monitor, scores = fitted_without(np.zeros(len(times), bool))
+    if (left_out := _biasing_rows(scores)).any():
+        fitted, monitor, scores = fitted_without(left_out, " again")
     step("Checking the fit", 0)
     _ = fitted.notes  # The intervals and the check are computed when first asked for.
-
-    step("Looking for unusual times", 0)
-    monitor = Monitor(fitted.model, settings.false_alarm_rate).calibrate(states, loads, times)
-    step("Looking for unusual times", 0.5)
-    scores = monitor.score(states, loads, times)
 
     step("Raising the load", 0)
     reference = None if loads is None else busy_hour(loads, times)
     stress = stress_curve(fitted, reference, settings.seed, partial(step, "Raising the load"))
     if isinstance(stress, Refusal) and stress.rule_may_help:
         stress = Refusal(f"{stress.reason} {_rule_to_try(observations)}", rule_may_help=True)
+    notes = observations.notes + network_notes
     return Analysis(
-        settings, observations, fitted, scores, reference, stress, observations.notes + network_notes
+        settings, observations, fitted, int(left_out.sum()), monitor, scores, reference, stress, notes
     )
+
+
+def _biasing_rows(scores: pl.DataFrame) -> Bools:
+    """(T,) the snapshots to fit again without: a fault that a region shares would pass for coupling."""
+    congested = pl.col("kind").is_in(["regional", "network"]) & (pl.col("p_value") < _LEAVE_OUT_BELOW)
+    rows: Bools = scores.select(congested.fill_null(False)).to_series().to_numpy()
+    named, bad = scores.filter(rows)["cells"].list.len().sum(), int(scores["bad"].sum())
+    beyond_chance = rows.sum() > 2 + 3 * _LEAVE_OUT_BELOW * len(rows)
+    enough_left = np.count_nonzero(~rows) >= _FEWEST_KEPT and scores.filter(~rows)["bad"].sum() > bad / 2
+    return rows & bool(beyond_chance and enough_left and named > _SHARE_THAT_BIASES * bad)
 
 
 def _has_frame(value: Any) -> bool:

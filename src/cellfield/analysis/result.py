@@ -9,11 +9,13 @@ from typing import Any
 import polars as pl
 
 from cellfield.analysis import findings, listings
+from cellfield.analysis.alarm_log import AlarmLog, with_names
 from cellfield.analysis.clock import Clock
 from cellfield.analysis.findings import Finding
 from cellfield.analysis.model_file import SavedModel
 from cellfield.analysis.settings import Settings
 from cellfield.estimation import Fit
+from cellfield.monitoring import Monitor
 from cellfield.tables import Observations
 from cellfield.whatif import Reference, Refusal, StressCurve
 
@@ -28,6 +30,8 @@ class Analysis:
         settings: what repeats the run.
         observations: the states and loads as read, (T, N).
         fit: the model, its intervals and its check.
+        left_out: how many snapshots of incidents the fit and its check were made without.
+        monitor: calibrated on these snapshots.
         scores: the table of `Monitor.score` for the T snapshots.
         reference: the busy hour's loads; None without a load.
         stress: the share of bad cells as those loads grow, or why there is none.
@@ -37,6 +41,8 @@ class Analysis:
     settings: Settings
     observations: Observations
     fit: Fit
+    left_out: int
+    monitor: Monitor
     scores: pl.DataFrame
     reference: Reference | None
     stress: StressCurve | Refusal
@@ -53,14 +59,20 @@ class Analysis:
         return listings.cell_table(self.observations, self.fit.model.network, self.scores)
 
     @cached_property
+    def log(self) -> AlarmLog:
+        """The scores with cells by name, and what follows from them."""
+        scores = with_names(self.scores, self.fit.model.network.names)
+        return AlarmLog(scores, self.clock, self.settings.false_alarm_rate)
+
+    @property
     def alarms(self) -> pl.DataFrame:
         """A row for each snapshot with an alarm, as in alarms.csv."""
-        return listings.alarm_table(self.scores, self.fit.model.network, self.clock)
+        return self.log.alarms
 
-    @cached_property
-    def episodes(self) -> pl.DataFrame:
-        """A row for each run of consecutive alarms, the most surprising first."""
-        return listings.episode_table(self.alarms)
+    @property
+    def incidents(self) -> pl.DataFrame:
+        """A row for each incident, with the most traffic affected first, as in incidents.csv."""
+        return self.log.incidents
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
@@ -69,7 +81,7 @@ class Analysis:
         headroom = findings.headroom_finding(self.stress, self.reference)
         return (
             findings.qualified(coupling, self.fit),
-            findings.alarm_finding(self.scores, self.episodes, self.settings.false_alarm_rate, self.clock),
+            findings.alarm_finding(self.log),
             findings.qualified(headroom, self.fit),
             findings.trust_finding(self.fit),
         )
@@ -77,9 +89,8 @@ class Analysis:
     @property
     def saved_model(self) -> SavedModel:
         """The model, with what it takes to use it on new exports."""
-        return SavedModel(
-            self.fit.model, self.observations.source, self.observations.classifier, self.reference
-        )
+        read = self.observations
+        return SavedModel(self.fit.model, read.source, read.classifier, self.reference, self.monitor)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -104,7 +115,9 @@ class Analysis:
             "check": check and {name: getattr(check, name) for name in checked},
             "alarms": {
                 "snapshots": len(self.alarms),
-                "episodes": len(self.episodes),
+                "incidents": len(self.incidents),
+                "clear_incidents": self.incidents["clear"].sum(),
+                "left_out_of_fit": self.left_out,
                 "false_alarm_rate": self.settings.false_alarm_rate,
             },
             "stress": self._stress_summary(),
@@ -112,10 +125,10 @@ class Analysis:
             "notes": [asdict(note) for note in fit.notes],
             "input_notes": self.input_notes,
         }
-        return dict(_plain(summary))
+        return dict(plain(summary))
 
     def __repr__(self) -> str:
-        return "\n".join(f"{finding.question} {finding.answer}." for finding in self.findings)
+        return findings.verdict(self.findings)
 
     def _stress_summary(self) -> dict[str, Any]:
         stress = self.stress
@@ -124,12 +137,12 @@ class Analysis:
         return {"status": "done", "reason": ""} | asdict(stress)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Only what strict JSON can hold."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -2,9 +2,9 @@
 
 import glob
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any, TypeVar, get_origin
 
 import tomli_w
 from pydantic import Field, ValidationError
@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 _HEADER = "# Repeat this run with: cellfield analyze --settings THIS_FILE\n"
 _FILE_OPTIONS = ("cells", "neighbours")
 TABLE_OPTIONS = ("kpis", *_FILE_OPTIONS)
+_Options = TypeVar("_Options", bound=Source)
 
 
 class Settings(Source):
@@ -79,12 +80,21 @@ def gather_settings(options: Mapping[str, Any], file: str | Path | None = None) 
                 if name == "kpis"
                 else f"That run took its {name} from a table in memory. Give them with --{name}."
             )
+    settings = checked(Settings, values)
+    return settings.model_copy(update={"kpis": expand_paths(settings.kpis)})
+
+
+def checked(kind: type[_Options], values: Mapping[str, Any]) -> _Options:
+    """Options of this kind, or a message in the command line's words."""
     try:
-        settings = Settings(**values)
+        return kind(**values)
     except ValidationError as error:
         raise InputError(" ".join(_explained(problem) for problem in error.errors())) from None
-    paths = dict.fromkeys(match for path in settings.kpis for match in _matches(path))
-    return settings.model_copy(update={"kpis": tuple(paths)})
+
+
+def expand_paths(paths: Iterable[Path]) -> tuple[Path, ...]:
+    """Each file once, with wildcards expanded."""
+    return tuple(dict.fromkeys(match for path in paths for match in _matches(path)))
 
 
 def _matches(path: Path) -> list[Path]:

@@ -18,6 +18,16 @@ def _option(metavar: str, help: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, show_default=False)
 
 
+# How an export is read, which `monitor` takes too.
+DayFirst = Annotated[
+    bool | None, _option("", "Whether 03/04/2026 is 3 April or 4 March.", "--day-first/--month-first")
+]
+Decimal = Annotated[str | None, _option("MARK", 'The decimal mark, "." or ",", if it is unclear.')]
+Timezone = Annotated[str | None, _option("ZONE", "The zone of local times, as Europe/Helsinki.")]
+Encoding = Annotated[str | None, _option("NAME", "The text encoding, if it is not recognised.")]
+Sheet = Annotated[str | None, _option("NAME", "The one sheet of a workbook to read.")]
+
+
 def analyze(
     kpis: Annotated[
         list[Path] | None,
@@ -47,13 +57,11 @@ def analyze(
         float | None, _option("METRES", "Join the cells within this distance.", "--radius", "--radius-m")
     ] = None,
     nearest: Annotated[int | None, _option("K", "Join each cell to its K nearest.")] = None,
-    day_first: Annotated[
-        bool | None, _option("", "Whether 03/04/2026 is 3 April or 4 March.", "--day-first/--month-first")
-    ] = None,
-    decimal: Annotated[str | None, _option("MARK", 'The decimal mark, "." or ",", if it is unclear.')] = None,
-    timezone: Annotated[str | None, _option("ZONE", "The zone of local times, as Europe/Helsinki.")] = None,
-    encoding: Annotated[str | None, _option("NAME", "The text encoding, if it is not recognised.")] = None,
-    sheet: Annotated[str | None, _option("NAME", "The one sheet of a workbook to read.")] = None,
+    day_first: DayFirst = None,
+    decimal: Decimal = None,
+    timezone: Timezone = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
     false_alarm_rate: Annotated[
         float | None, _option("RATE", "A healthy snapshot's chance of an alarm. [default: 0.01]")
     ] = None,

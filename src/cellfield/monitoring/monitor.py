@@ -1,52 +1,96 @@
-"""Alarms on the network's share of bad cells, given its load."""
+"""`Monitor`: alarms for snapshots that their loads do not explain."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
+from copy import deepcopy
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtr
 
-from cellfield.arrays import Bools, Floats, Ints
+from cellfield.compute import Progress
 from cellfield.errors import InputError
-from cellfield.estimation.inputs import as_labels, as_loads, time_order
 from cellfield.model import Model
-from cellfield.monitoring.counts import CountScatter
+from cellfield.monitoring.absences import Habits
+from cellfield.monitoring.calibration import Calibration
+from cellfield.monitoring.judging import SHARES, Judge, Memory, Verdict
+from cellfield.monitoring.regions import Regions
+from cellfield.monitoring.snapshots import Snapshots
+from cellfield.monitoring.tails import Tail
 
 _MIN_HISTORY = 12
-_BLOCK_VALUES = 2**22
+# A history's snapshot is a clear incident if a healthy one has less than this chance of being as extreme.
+_CLEAR = 3e-4
+# Fewer clear incidents than this share disturb nothing, so they are not worth a second round.
+_FEW_INCIDENTS = 0.01
+_EVENT = pl.Struct(
+    {
+        "kind": pl.String,
+        "cells": pl.List(pl.Int64),
+        "bad": pl.Int64,
+        "expected": pl.Float64,
+        "traffic": pl.Float64,
+        "p_value": pl.Float64,
+    }
+)
 
 
 class Monitor:
-    """Flags snapshots in which more cells are bad than their loads explain.
+    """Finds network-wide, regional and slow excesses of bad cells, sleeping cells and missing counters.
 
     Args:
         model: a fitted model of N nodes.
-        false_alarm_rate: the most that a healthy snapshot's chance of an alarm should be.
+        false_alarm_rate: a healthy snapshot's chance of an alarm, of all kinds together.
     """
 
     def __init__(self, model: Model, false_alarm_rate: float = 0.01) -> None:
+        if not isinstance(model, Model):
+            raise InputError(f"A monitor takes a model, such as fit.model, not a {type(model).__name__}.")
         if not 0 < false_alarm_rate < 0.5:
             raise InputError(f"The false alarm rate must lie between 0 and 0.5, not {false_alarm_rate}.")
         self.model, self.false_alarm_rate = model, false_alarm_rate
-        # Calibration learns what the shock does to the count, which is cheaper than integrating it out.
+        # Calibration learns what the shock does, which is cheaper than integrating it out.
         self._unshocked = model.replace(shock_sd=0.0)
-        self._scatter: CountScatter | None = None
-        self._fewest_known = 1.0
+        self._calibration: Calibration | None = None
 
     def calibrate(
-        self, states: ArrayLike, loads: ArrayLike | None = None, times: ArrayLike | None = None
+        self,
+        states: ArrayLike,
+        loads: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+        *,
+        progress: Progress | None = None,
     ) -> "Monitor":
-        """Learn how the share of bad cells scatters from a history, which may hold a few incidents.
+        """Learn what is usual from a history, of which up to 15% may be incidents. Returns this monitor.
 
-        `states` and `loads` are (T, N) and `times` is (T,), as in `fit`. Returns this monitor.
+        Args:
+            states, loads: (T, N), as in `fit`.
+            times: (T,) dates or numbers; without them rows are consecutive. With dates, the hour of the day
+                and of the week explains what the load does not.
+            progress: called with the share of the work that is done.
         """
-        labels, values = self._checked(states, loads, times)
-        bad, known, modelled = self._counts(labels, values)
-        if np.count_nonzero(known) < _MIN_HISTORY:
+        history, _ = Snapshots.checked(self.model, states, loads, times)
+        if np.count_nonzero(history.known.any(axis=1)) < _MIN_HISTORY:
             raise InputError(f"Calibration takes at least {_MIN_HISTORY} snapshots with known states.")
-        self._fewest_known = float(np.median(known[known > 0])) / 2
-        judged = known >= self._fewest_known
-        self._scatter = CountScatter.fit(bad[judged], known[judged], modelled[judged])
+        advance = progress or (lambda share: None)
+        log_odds, habits = history.log_odds(self._unshocked), Habits.fit(history)
+        ordinary = np.ones(len(history), bool)
+        for _ in range(2):
+            learnt, held_out = Calibration.fit(self._regions, history, log_odds, habits, ordinary)
+            judge, statistics = Judge(self._regions, learnt, self.false_alarm_rate, self.blank_memory()), []
+            for rows in history.blocks():
+                advance((1 + rows.start / len(history)) / 2)
+                statistics += [each.statistics for each in judge.verdicts(history[rows], held_out[:, rows])]
+            del held_out
+            values = {kind: np.array([each.get(kind, np.nan) for each in statistics]) for kind in SHARES}
+            learnt.tails = {kind: Tail.fit(series[~np.isnan(series)]) for kind, series in values.items()}
+            for kind in ("regional", "network"):
+                ordinary &= ~(values[kind] > learnt.tails[kind].threshold(_CLEAR))
+            if ordinary.mean() > 1 - _FEW_INCIDENTS:
+                break
+        self._calibration = learnt
         return self
 
     def score(
@@ -54,87 +98,101 @@ class Monitor:
     ) -> pl.DataFrame:
         """A table with a row for each of T snapshots, given as in `calibrate`. The monitor is not changed.
 
+        A row's result depends on the rows before it in time, and on none after it.
+
         Columns:
             time: as given, or the row's number.
-            alarm: whether `observed_share` is above `high_share`.
-            cells: for an alarm, the nodes to blame, the most suspect first.
+            alarm: whether there is an alarm of any kind.
+            kind: that of the clearest one: "regional", "network", "slow", "sleeping" or "missing".
+            cells: the nodes to blame, in all of the snapshot's alarms.
             known, bad: how many cells have a known state and load, and how many of those are bad.
-            observed_share, expected_share, low_share, high_share: of the known cells. A healthy snapshot
-                leaves the band on either side with a chance of at most the false alarm rate.
-            p_value: a healthy snapshot's chance of this many bad cells or more.
-
-        A snapshot with under half the usual number of known cells is not judged: its shares are null.
+            observed_share, expected_share, low_share, high_share: of the known cells. A share above the band
+                raises an alarm. All are null if under half the usual number of cells are known.
+            p_value: the least false alarm rate at which the snapshot raises an alarm.
+            events: its alarms, each with `kind`, `cells`, the `bad` and `expected` numbers among them, the
+                `traffic` affected in the load's unit (without a load, in cells), and `p_value`.
         """
-        if self._scatter is None:
+        snapshots, order = Snapshots.checked(self.model, states, loads, times)
+        return self.follow(snapshots, self.blank_memory())[0][np.argsort(order)]
+
+    def follow(self, snapshots: Snapshots, memory: Memory) -> tuple[pl.DataFrame, Memory]:
+        """The table of `score` for snapshots that come after those in `memory`, and the memory after them."""
+        learnt, memory = self._learnt, deepcopy(memory)
+        if learnt.dated and not snapshots.dated:
+            raise InputError("This monitor was calibrated with dates, so it needs times that are dates too.")
+        if len(memory.slow) != len(learnt.novelty) or len(learnt.inflation) != len(self._regions.patches):
+            raise InputError("This monitor was calibrated on another network. Calibrate it again.")
+        judge, verdicts = Judge(self._regions, learnt, self.false_alarm_rate, memory), []
+        for rows in snapshots.blocks():
+            block = snapshots[rows]
+            log_odds = learnt.corrected(block.log_odds(self._unshocked), block.week_hours)
+            verdicts += list(judge.verdicts(block, log_odds))
+        return self._table(snapshots, verdicts), memory
+
+    @property
+    def period(self) -> Any:
+        """The history's usual step between snapshots: a timedelta64, or a number if its times were."""
+        learnt = self._learnt
+        return np.timedelta64(round(learnt.period), "s") if learnt.dated else learnt.period
+
+    def blank_memory(self) -> Memory:
+        """The memory to `follow` the first snapshots with."""
+        return Memory.blank(len(self._regions.patches), self.model.network.n_nodes)
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """What calibration learnt, as arrays that need no pickle. The model is not among them."""
+        return self._learnt.to_arrays() | {"false_alarm_rate": np.array(self.false_alarm_rate)}
+
+    @classmethod
+    def from_arrays(cls, model: Model, arrays: Mapping[str, NDArray[Any]]) -> "Monitor":
+        """The monitor that `to_arrays` described."""
+        monitor = cls(model, float(arrays["false_alarm_rate"]))
+        monitor._calibration = Calibration.from_arrays(arrays)
+        return monitor
+
+    @cached_property
+    def _regions(self) -> Regions:
+        return Regions(self.model)
+
+    @property
+    def _learnt(self) -> Calibration:
+        if self._calibration is None:
             raise InputError("Call calibrate(states, loads) with a history before scoring.")
-        labels, values = self._checked(states, loads, times)
-        bad, known, modelled = self._counts(labels, values)
-        judged = known >= self._fewest_known
-        scatter, rate, given = self._scatter, self.false_alarm_rate, (known[judged], modelled[judged])
-        observed, expected, low, high, p_value = np.full((5, len(labels)), np.nan)
-        observed[judged], expected[judged] = bad[judged] / known[judged], scatter.mean(modelled[judged])
-        low[judged] = scatter.highest_count(*given, 1 - rate) / known[judged]
-        high[judged] = scatter.highest_count(*given, rate) / known[judged]
-        p_value[judged] = scatter.chance_of_at_least(bad[judged], *given)
-        alarm = p_value <= self.false_alarm_rate
-        cells: list[list[int]] = [[] for _ in labels]
-        for row, is_bad, is_known, chances in self._snapshots(labels, values, np.flatnonzero(alarm)):
-            excess = max(int(np.ceil(bad[row] - known[row] * expected[row])), 1)
-            cells[row] = self._suspects(is_bad, is_known, chances)[:excess].tolist()
+        return self._calibration
+
+    def _table(self, snapshots: Snapshots, verdicts: list[Verdict]) -> pl.DataFrame:
+        learnt = self._learnt
+        known, bad = (np.array([getattr(each, name) for each in verdicts], int) for name in ("known", "bad"))
+        judged = np.array(["network" in each.statistics for each in verdicts], bool)
+        counts, scatter = np.where(judged, known, np.nan), learnt.scatters[-1]
+        modelled = np.array([each.modelled for each in verdicts])
+        limit = learnt.tails["network"].threshold(self.false_alarm_rate * SHARES["network"])
+        chance = max(float(ndtr(-learnt.network_deviation(limit))), 1e-15)
+        low, high = (scatter.highest_count(np.maximum(known, 1), modelled, p) for p in (1 - chance, chance))
+        p_values = [
+            min(
+                1.0,
+                *(learnt.tails[kind].chance(value) / SHARES[kind] for kind, value in each.statistics.items()),
+            )
+            for each in verdicts
+        ]
+        events = [each.events for each in verdicts]
+        cells = [list(dict.fromkeys(node for event in each for node in event.cells)) for each in events]
         columns = {
-            "time": _time_column(np.arange(len(labels)) if times is None else np.asarray(times)),
-            "alarm": alarm,
+            # Polars takes no NumPy unit coarser than milliseconds.
+            "time": snapshots.times.astype("datetime64[us]") if snapshots.dated else snapshots.times,
+            "alarm": pl.Series([bool(each) for each in events], dtype=pl.Boolean),
+            "kind": pl.Series([each[0].kind if each else None for each in events], dtype=pl.String),
             "cells": pl.Series(cells, dtype=pl.List(pl.Int64)),
             "known": known,
             "bad": bad,
-            "observed_share": observed,
-            "expected_share": expected,
-            "low_share": low,
-            "high_share": high,
-            "p_value": p_value,
+            "observed_share": bad / counts,
+            "expected_share": np.where(judged, scatter.mean(modelled), np.nan),
+            "low_share": low / counts,
+            "high_share": high / counts,
+            "p_value": pl.Series(p_values, dtype=pl.Float64),
+            "events": pl.Series(
+                [[event._asdict() for event in each] for each in events], dtype=pl.List(_EVENT)
+            ),
         }
         return pl.DataFrame(columns, nan_to_null=True)
-
-    def _checked(
-        self, states: ArrayLike, loads: ArrayLike | None, times: ArrayLike | None
-    ) -> tuple[Ints, Floats]:
-        labels = as_labels(states, self.model.network)
-        time_order(times, len(labels))
-        if labels.max() >= self.model.n_states:
-            raise InputError(f"The model has {self.model.n_states} states, but state {labels.max()} occurs.")
-        if loads is not None:
-            return labels, as_loads(loads, self.model.network, len(labels))
-        if np.any(self.model.sensitivity):
-            raise InputError("This model depends on load, so the monitor needs the loads too.")
-        return labels, np.broadcast_to(np.float32(0), labels.shape)
-
-    def _snapshots(
-        self, labels: Ints, loads: Floats, rows: Ints
-    ) -> Iterator[tuple[int, Bools, Bools, Floats]]:
-        """Each row, with (N,) which cells are bad, which are known, and their chances of being bad."""
-        length = max(_BLOCK_VALUES // labels.shape[1], 1)
-        for start in range(0, len(rows), length):
-            block = rows[start : start + length]
-            known = (labels[block] >= 0) & ~np.isnan(loads[block])
-            bad = known & (labels[block] == self.model.n_states - 1)
-            chances = self._unshocked.bad_probability(loads[block], method="mean_field")
-            yield from zip(block, bad, known, chances, strict=True)
-
-    def _counts(self, labels: Ints, loads: Floats) -> tuple[Ints, Ints, Floats]:
-        """(T,) each: the numbers of bad and of known cells, and the model's share of bad ones among those."""
-        snapshots = self._snapshots(labels, loads, np.arange(len(labels)))
-        sums = [(bad.sum(), known.sum(), chances.sum(where=known)) for _, bad, known, chances in snapshots]
-        bad, known, expected = map(np.array, zip(*sums, strict=True))
-        return bad, known, expected / np.maximum(known, 1)
-
-    def _suspects(self, bad: Bools, known: Bools, chances: Floats) -> Ints:
-        """The bad cells, by how much worse than expected they and their neighbours are."""
-        edges, surprise = self.model.network.edges, np.where(known, bad - chances, 0)
-        around = np.bincount(edges.ravel(), surprise[edges[:, ::-1].ravel()], len(bad))
-        suspicion = surprise + around / np.maximum(self.model.network.degrees, 1)
-        return np.flatnonzero(bad)[np.argsort(-suspicion[bad], kind="stable")]
-
-
-def _time_column(times: np.ndarray) -> pl.Series:
-    # Polars takes no NumPy unit coarser than milliseconds.
-    return pl.Series(times.astype("datetime64[us]") if times.dtype.kind == "M" else times)

@@ -1,35 +1,29 @@
 """The report of `cellfield analyze`."""
 
-import numpy as np
 import polars as pl
 
 from cellfield.analysis import Analysis
 from cellfield.report import curves
-from cellfield.report.cell_map import MAX_MARKERS, cell_map
+from cellfield.report.cell_map import MAX_MARKERS
+from cellfield.report.incidents import incident_map, incident_rows, timeline
 from cellfield.report.page import render_page
 from cellfield.whatif import StressCurve
 
 _MAX_CELL_ROWS = 2000
-_MAX_EPISODE_ROWS = 200
-_MAX_NAMES = 4
 
 
 def analysis_page(analysis: Analysis) -> str:
     """One HTML file that opens offline."""
     fit, cells, network = analysis.fit, analysis.cells, analysis.fit.model.network
     stress = analysis.stress if isinstance(analysis.stress, StressCurve) else None
-    blamed = np.flatnonzero(cells["alarms"] >= max(cells["alarms"].to_numpy().max() / 2, 2)).tolist()
     figures = {
-        "map": cell_map(network, cells["bad_share"].to_numpy(), "Time bad", blamed),
-        "timeline": curves.timeline(analysis.scores, analysis.clock),
+        "map": incident_map(
+            network, cells["bad_share"].to_numpy(), "Time bad", analysis.incidents.filter("clear")
+        ),
+        "timeline": timeline(analysis.log),
         "stress": stress and curves.stress_figure(stress, "Without knock-on"),
         "check": fit.check and curves.check_figure(fit.check),
     }
-    names = pl.col("cells").str.split(" | ")
-    more = pl.format(" and {} more", names.list.len() - _MAX_NAMES)
-    first_names = names.list.head(_MAX_NAMES).list.join(", ") + pl.when(names.list.len() > _MAX_NAMES).then(
-        more
-    ).otherwise(pl.lit(""))
     return render_page(
         "analysis.html",
         "Network report",
@@ -41,7 +35,7 @@ def analysis_page(analysis: Analysis) -> str:
         cells=cells.sort("bad_share", descending=True, nulls_last=True, maintain_order=True).head(
             _MAX_CELL_ROWS
         ),
-        episodes=analysis.episodes.head(_MAX_EPISODE_ROWS).with_columns(first_names),
+        **incident_rows(analysis.log, analysis.incidents),
     )
 
 

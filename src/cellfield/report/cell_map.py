@@ -1,6 +1,6 @@
 """Cells where they stand, coloured by a share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,19 +14,33 @@ MAX_MARKERS = 6000
 _MAX_EDGES = 3000
 _SQUARES_ACROSS = 75
 _LIGHT_TO_DARK = ["#fff3b0", "#fec44f", "#ec7014", "#993404", "#3d1602"]
+_OUTLINES = (
+    ("circle-open", charts.BLUE),
+    ("square-open", "#009e73"),
+    ("diamond-open", "#cc79a7"),
+    ("hexagon-open", charts.INK),
+    ("pentagon-open", "#56b4e9"),
+)
 
 
-def cell_map(network: Network, shares: Floats, title: str, marked: Sequence[int] = ()) -> Figure | None:
-    """None if there are no positions. `shares` is (N,), NaN where unknown; `marked` nodes get a ring."""
+def cell_map(
+    network: Network, shares: Floats, title: str, marked: Mapping[str, Sequence[int]] | None = None
+) -> Figure | None:
+    """None if there are no positions. `shares` is (N,), NaN where unknown; `marked` sets get outlines."""
     if network.positions_m is None or np.isnan(network.positions_m).all():
         return None
     km = (network.positions_m - np.nanmin(network.positions_m, axis=0)) / 1000
     placed = np.flatnonzero(~np.isnan(km).any(axis=1))
     if len(placed) > MAX_MARKERS:
-        traces = [_squares(km[placed], shares[placed], title)]
+        size, traces = 5.0, [_squares(km[placed], shares[placed], title)]
     else:
         km[placed] = _fanned_out(km[placed])
-        traces = [*_edges(network, km), *_markers(network, km, placed, shares, title, marked)]
+        size = float(np.clip(190 / np.sqrt(len(placed)), 5, 16))
+        traces = [*_edges(network, km), _markers(network, km, placed, shares, title, size)]
+    for (name, nodes), (symbol, colour) in zip((marked or {}).items(), _OUTLINES, strict=False):
+        outline = {"symbol": symbol, "size": size + 5, "color": colour, "line": {"width": 1.5}}
+        style = {"name": name, "mode": "markers", "marker": outline, "hoverinfo": "skip", "showlegend": True}
+        traces.append(_xy(km[list(nodes[:MAX_MARKERS])]) | style)
     east, north = {"title": {"text": "km east"}}, {"title": {"text": "km north"}, "scaleanchor": "x"}
     bare = {"showgrid": False}
     return charts.figure(traces, east | bare, north | bare, hovermode="closest") | {"height_px": 600}
@@ -52,10 +66,7 @@ def _edges(network: Network, km: Floats) -> list[Trace]:
     return [{"name": "Neighbours"} | _xy(ends.reshape(-1, 2)) | style]
 
 
-def _markers(
-    network: Network, km: Floats, placed: Ints, shares: Floats, title: str, marked: Sequence[int]
-) -> list[Trace]:
-    size = float(np.clip(190 / np.sqrt(len(placed)), 5, 16))
+def _markers(network: Network, km: Floats, placed: Ints, shares: Floats, title: str, size: float) -> Trace:
     # The worst are drawn last, on top.
     placed = placed[np.argsort(np.nan_to_num(shares[placed], nan=-1))]
     texts = [
@@ -72,12 +83,7 @@ def _markers(
         "hoverinfo": "text",
         "showlegend": False,
     }
-    traces = [_xy(km[placed]) | cells]
-    if len(marked):
-        ring = {"symbol": "circle-open", "size": size + 5, "color": charts.BLUE, "line": {"width": 1.5}}
-        style = {"name": "Often named in alarms", "mode": "markers", "marker": ring, "hoverinfo": "skip"}
-        traces.append(_xy(km[list(marked)]) | style)
-    return traces
+    return _xy(km[placed]) | cells
 
 
 def _squares(km: Floats, shares: Floats, title: str) -> Trace:

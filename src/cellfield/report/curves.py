@@ -1,35 +1,13 @@
-"""The share of bad cells: over time, as load grows, and against its held-out prediction."""
+"""The share of bad cells: as load grows, and against its held-out prediction."""
 
 import numpy as np
-import polars as pl
 
-from cellfield.analysis import Clock
 from cellfield.estimation import FitCheck
 from cellfield.report import charts
 from cellfield.report.charts import Figure
 from cellfield.whatif import StressCurve
 
 _MAX_DOTS = 2000
-
-
-def timeline(scores: pl.DataFrame, clock: Clock) -> Figure:
-    """From the table of `Monitor.score`."""
-    times, gaps, observed = clock.labels, clock.gaps, scores["observed_share"].to_numpy()
-    alarms = np.flatnonzero(scores["alarm"])
-    traces = [
-        charts.band("Expected band", times, scores["low_share"], scores["high_share"], gaps),
-        charts.line("Expected", times, scores["expected_share"], gaps, color=charts.BLUE, width=1),
-        charts.line("Observed", times, observed, gaps, color=charts.INK, width=1.3),
-        {
-            "name": "Alarm",
-            "x": [times[row] for row in alarms],
-            "y": charts.numbers(observed[alarms]),
-            "mode": "markers",
-            "marker": {"symbol": "diamond", "size": 9, "color": charts.VERMILION},
-        },
-    ]
-    x = {"type": "date"} if clock.has_dates else {"type": "linear", "title": {"text": "Snapshot"}}
-    return charts.figure(traces, x, charts.share_axis("Bad cells"), hovermode="x")
 
 
 def stress_figure(stress: StressCurve, uncoupled_name: str) -> Figure:

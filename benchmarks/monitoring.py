@@ -1,0 +1,262 @@
+"""What the monitor finds, how often it is wrong, and how fast it is, beside the usual detectors.
+
+Usage: python benchmarks/monitoring.py [power | false-alarms | history | real | speed]... [SEEDS]
+
+`real` reads the folder that CELLFIELD_DATA names.
+"""
+
+import os
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+from scipy.special import expit, xlogy
+from sklearn.decomposition import PCA
+from sklearn.ensemble import IsolationForest
+
+import cellfield
+
+NODES, COUPLING, PATCH, HISTORY, RATE = 400, 0.18, 20, 1000, 0.01
+# The monitor's constants were chosen on lower seeds.
+FIRST_SEED = 100
+
+
+class World:
+    """A network, its loads with a daily cycle, and the true model. The monitor is given the edges alone."""
+
+    def __init__(self, seed, graph="geometric", shock=0.0, threshold=0.9, nodes=NODES):
+        self.rng = np.random.default_rng(seed)
+        placed = cellfield.Network.random(nodes, 6, seed=self.rng)
+        if graph == "nearest":
+            placed = cellfield.Network.from_coordinates(placed.positions_m, nearest=6)
+        elif graph == "lattice":
+            placed = cellfield.Network.square(20, 20)
+        self.tree, self.network = (
+            KDTree(placed.positions_m),
+            cellfield.Network.from_edges(placed.edges, nodes),
+        )
+        self.model = cellfield.Model(self.network, COUPLING, 1.0, threshold, shock_sd=shock)
+        self.size = self.rng.lognormal(0, 0.3, nodes)
+
+    def loads(self, hours):
+        cycle = 0.55 + 0.35 * np.sin(2 * np.pi * np.arange(hours) / 24)
+        return cycle[:, None] * self.size * self.rng.lognormal(0, 0.25, (hours, len(self.size)))
+
+    def draw(self, hours, field=0.0, every=4, lasting=1, hidden=0.0):
+        """States and loads, and {row: nodes} of faults that start `every` so many rows."""
+        loads, faults = self.loads(hours), {}
+        felt = loads + hidden
+        for start in self.rng.integers(every - lasting + 1, size=hours // every if field else 0) + np.arange(
+            0, hours // every * every if field else 0, every
+        ):
+            nodes = self.tree.query(self.tree.data[self.rng.integers(len(self.size))], PATCH)[1]
+            felt[start : start + lasting, nodes] += field
+            faults |= dict.fromkeys(range(start, start + lasting), nodes)
+        return self.model.sample(felt, seed=self.rng) > 0, loads, faults
+
+    def drifting(self, hours, memory, spread, shared):
+        """A hidden field that is autocorrelated, for each cell or shared by all."""
+        noise = self.rng.normal(0, spread, (hours, 1 if shared else len(self.size)))
+        for row in range(1, hours):
+            noise[row] = memory * noise[row - 1] + np.sqrt(1 - memory**2) * noise[row]
+        return noise
+
+    def monitor(self, states, loads):
+        model = cellfield.fit(self.network, states, loads).model
+        return cellfield.Monitor(model, RATE).calibrate(states, loads)
+
+
+def rivals(world, states, loads):
+    """{name: a function from states and loads to a statistic}. The scan is given the true positions."""
+    features, weights = np.stack([np.ones_like(loads), loads]), np.zeros((NODES, 2))
+    for _ in range(10):
+        chances = expit(np.einsum("atn,na->tn", features, weights))
+        curvature = np.einsum("atn,btn,tn->nab", features, features, chances * (1 - chances)) + 0.1 * np.eye(
+            2
+        )
+        gradient = np.einsum("atn,tn->na", features, states - chances) - 0.1 * weights
+        weights += np.linalg.solve(curvature, gradient[..., None])[..., 0]
+    balls = [row[:size] for row in world.tree.query(world.tree.data, 40)[1] for size in (5, 10, 20, 40)]
+    sizes = np.array([len(ball) for ball in balls])
+    members = sparse.csr_array((np.ones(sizes.sum()), np.concatenate(balls), np.append(0, sizes.cumsum())))
+
+    def scan(states, loads):
+        seen, mean = states @ members.T, expit(weights[:, 0] + weights[:, 1] * loads) @ members.T
+        ratio = xlogy(seen, seen / mean) + xlogy(sizes - seen, (sizes - seen) / (sizes - mean))
+        return (ratio * (seen > mean)).max(axis=1)
+
+    pca, forest = PCA(10, random_state=0).fit(states), IsolationForest(random_state=0).fit(states)
+    return {
+        "Scan against per-cell regression": scan,
+        "PCA T²": lambda s, _: (pca.transform(s) ** 2 / pca.explained_variance_).sum(axis=1),
+        "PCA Q": lambda s, _: ((s - pca.inverse_transform(pca.transform(s))) ** 2).sum(axis=1),
+        "IsolationForest": lambda s, _: -forest.score_samples(s),
+        "Number of bad cells": lambda s, _: s.sum(axis=1),
+    }
+
+
+def oracle(world, states, loads, faults, draws=200):
+    """The share found by the best test that is told the true model, the hour and the patch."""
+    rows = list(faults)[:150]
+    patches = np.array([faults[row] for row in rows])
+    healthy = [
+        np.take_along_axis(world.model.sample(loads[rows], seed=seed) > 0, patches, 1).sum(axis=1)
+        for seed in range(draws - 1)
+    ]
+    seen = np.take_along_axis(states[rows], patches, 1).sum(axis=1)
+    above, tied = (healthy > seen).sum(axis=0), (healthy == seen).sum(axis=0)
+    return np.clip((RATE * draws - above) / (tied + 1), 0, 1).mean()
+
+
+def jaccard(named, true):
+    return len(set(named) & set(true)) / len(set(named) | set(true))
+
+
+def power_run(seed, graph):
+    world = World(seed, graph)
+    history, healthy = world.draw(HISTORY)[:2], world.draw(2000)[:2]
+    monitor, others, results = world.monitor(*history), rivals(world, *history), {}
+    for field in (0.75, 1.25):
+        states, loads, faults = world.draw(1200, field)
+        scores, rows = monitor.score(states, loads), list(faults)
+        alarms = scores["alarm"].to_numpy()
+        overlaps = [jaccard(scores["cells"][int(row)], faults[row]) for row in rows if alarms[row]]
+        found = {"cellfield": alarms[rows].mean(), "cellfield, false alarms": np.delete(alarms, rows).mean()}
+        found["cellfield, median Jaccard index"] = np.median(overlaps)
+        for name, statistic in others.items():
+            # Each rival's threshold is set on fresh healthy data, which favours it.
+            found[name] = np.mean(
+                statistic(states[rows], loads[rows]) > np.quantile(statistic(*healthy), 1 - RATE)
+            )
+        found["Oracle that knows the patch"] = oracle(world, states, loads, faults)
+        results |= {(name, field): value for name, value in found.items()}
+    return results
+
+
+def power(seeds):
+    graphs = ("geometric", "nearest", "lattice")
+    runs = {graph: [power_run(seed, graph) for seed in seeds] for graph in graphs}
+    columns = [(graph, field) for graph in graphs for field in (0.75, 1.25)]
+    heading("Detector", *(f"{graph} {field}" for graph, field in columns))
+    for name in dict.fromkeys(name for name, _ in runs[graphs[0]][0]):
+        row(name, *(f"{np.mean([run[name, field] for run in runs[graph]]):.1%}" for graph, field in columns))
+
+
+def false_alarms(seeds):
+    cases = {
+        "independent hours": ({}, None),
+        "rarely bad": ({"threshold": 1.4}, None),
+        "shared shocks, sd 0.3": ({"shock": 0.3}, None),
+        "autocorrelated shock": ({}, (0.9, 0.2, True)),
+        "autocorrelated cells": ({}, (0.9, 0.4, False)),
+    }
+    heading("Healthy data", "History", "Mean", "Lowest", "Highest")
+    for name, (options, drift) in cases.items():
+        for hours in (336, HISTORY):
+            rates = []
+            for seed in seeds:
+                world = World(seed, **options)
+                hidden = world.drifting(hours + 3000, *drift) if drift else 0.0
+                states, loads, _ = world.draw(hours + 3000, hidden=hidden)
+                scores = world.monitor(states[:hours], loads[:hours]).score(states[hours:], loads[hours:])
+                rates.append(scores["alarm"].mean())
+            row(name, hours, *(f"{value:.2%}" for value in (np.mean(rates), min(rates), max(rates))))
+
+
+def history(seeds):
+    heading("Case", "Found", "False alarms")
+    results = {}
+    for seed in seeds:
+        world = World(seed)
+        for field in (1.25, 2.0):
+            states, loads, faults = world.draw(HISTORY, field, every=10)
+            alarms = world.monitor(states, loads).score(states, loads)["alarm"].to_numpy()
+            found = alarms[list(faults)].mean(), np.delete(alarms, list(faults)).mean()
+            results.setdefault(f"Faults of {field} in a tenth of the history", []).append(found)
+        monitor = world.monitor(*world.draw(HISTORY)[:2])
+        states, loads, faults = world.draw(2400, 0.35, every=48, lasting=12)
+        scores, rows = monitor.score(states, loads), np.array(list(faults))
+        for name, kinds in (("", ["slow", "regional"]), (", without the slow alarm", ["regional"])):
+            alarms = scores["kind"].is_in(kinds).fill_null(False).to_numpy()
+            there = [alarms[r] and jaccard(scores["cells"][int(r)], faults[r]) > 0 for r in rows]
+            found = np.reshape(there, (-1, 12)).any(axis=1).mean(), np.delete(alarms, rows).mean()
+            results.setdefault(f"Faults of 0.35 that last 12 hours{name}", []).append(found)
+    for name, values in results.items():
+        row(name, *(f"{value:.1%}" for value in np.mean(values, axis=0)))
+
+
+def real_sets():
+    folder = Path(os.environ["CELLFIELD_DATA"])
+    lte = partial(cellfield.Source, time="time", cell="cell_id", site="base_id", load="users_avg")
+    throughput = "(dl_pdcp_bits - dl_last_tti_bits) / dl_time_excl_last_tti_ms / 1000 < 10"
+    road = cellfield.Source(time="time", cell="vds", load="flow", bad="speed < 35")
+    for name, source, edges in (
+        ("lte58, PRB rule", lte(bad="dl_prb_used_avg / dl_prb_avail > 0.5"), None),
+        ("lte58, throughput rule", lte(bad=throughput), None),
+        ("pems-i405", road, folder / "pems-i405/edges.csv"),
+    ):
+        data = cellfield.read_observations(folder / name.split(",")[0] / "kpis.csv", source)
+        yield name, cellfield.read_network(data, neighbours_file=edges)[0], data
+
+
+def real(seeds):
+    """The first 60% is the history, then the last. A planted fault turns 80% of a neighbourhood bad."""
+    heading("Data", "History", "Held-out alarms", "Without times", "Planted faults found")
+    for name, network, data in real_sets():
+        rng, cut = np.random.default_rng(seeds[0]), int(0.6 * len(data.times))
+        series = data.states(), data.loads, data.times
+        for part, old, new in (
+            ("first", slice(cut), slice(cut, None)),
+            ("last", slice(-cut, None), slice(-cut)),
+        ):
+            past, (states, loads, times) = ([each[rows] for each in series] for rows in (old, new))
+            model = cellfield.fit(network, *past[:2], times=past[2]).model
+            monitor = cellfield.Monitor(model, RATE).calibrate(*past)
+            timeless = cellfield.Monitor(model, RATE).calibrate(*past[:2]).score(states, loads)
+            planted, rows = states.copy(), np.arange(0, len(states), 5)
+            for at, centre in zip(rows, rng.integers(network.n_nodes, size=len(rows)), strict=True):
+                patch = np.array([centre])
+                while len(patch) < 6 and len(
+                    wider := np.unique(network.edges[np.isin(network.edges, patch).any(1)])
+                ) > len(patch):
+                    patch = wider
+                planted[at, patch[rng.random(len(patch)) < 0.8]] = 1
+            scores = monitor.score(states, loads, times), timeless, monitor.score(planted, loads, times)[rows]
+            row(name, part, *(f"{each['alarm'].mean():.1%}" for each in scores))
+
+
+def speed(seeds):
+    heading("Cells", "Calibrate on 672", "Score 672", "Score one")
+    for nodes in (10_000, 100_000):
+        world = World(seeds[0], nodes=nodes)
+        loads = world.loads(672).astype(np.float32)
+        states = np.vstack(
+            [world.model.run_chains(part, sweeps=30, seed=i) for i, part in enumerate(np.split(loads, 21))]
+        )
+        monitor, seconds = cellfield.Monitor(world.model), []
+        for work, rows in ((monitor.calibrate, 672), (monitor.score, 672), (monitor.score, 1)):
+            started = time.process_time()
+            work(states[:rows], loads[:rows])
+            seconds.append(f"{time.process_time() - started:.2f} s")
+        row(f"{nodes:,}", *seconds)
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def heading(*cells):
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+if __name__ == "__main__":
+    parts = {"power": power, "false-alarms": false_alarms, "history": history, "real": real, "speed": speed}
+    count = next((int(word) for word in sys.argv[1:] if word.isdigit()), 3)
+    for name in [word for word in sys.argv[1:] if not word.isdigit()] or parts:
+        parts[name](range(FIRST_SEED, FIRST_SEED + count))

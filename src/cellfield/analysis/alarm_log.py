@@ -1,0 +1,144 @@
+"""Scored snapshots as people read them: alarms, the incidents that they form, and a sentence for each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from cellfield.analysis.clock import Clock
+from cellfield.monitoring import Incident, join_alarms
+
+# An incident is clear if fewer than this share of healthy weeks of hours would hold one as extreme.
+_CLEAR = 0.02 / 168
+_NAMES_IN_A_SENTENCE = 3
+_INCIDENT_COLUMNS: dict[str, Any] = {
+    "incident": pl.Int64,
+    "kind": pl.String,
+    "start": pl.String,
+    "end": pl.String,
+    "snapshots": pl.Int64,
+    "bad": pl.Int64,
+    "expected": pl.Float64,
+    "traffic": pl.Float64,
+    "p_value": pl.Float64,
+    "clear": pl.Boolean,
+    "explanation": pl.String,
+    "cells": pl.List(pl.String),
+}
+
+
+def with_names(scores: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    """The table of `Monitor.score`, with cells by name."""
+    event = scores.schema["events"].inner.to_schema() | {"cells": pl.List(pl.String)}  # type: ignore[attr-defined]
+    events = [
+        [each | {"cells": [names[node] for node in each["cells"]]} for each in row]
+        for row in scores["events"].to_list()
+    ]
+    cells = [[names[node] for node in row] for row in scores["cells"].to_list()]
+    return scores.with_columns(
+        cells=pl.Series(cells, dtype=pl.List(pl.String)),
+        events=pl.Series(events, dtype=pl.List(pl.Struct(event))),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class AlarmLog:
+    """`scores` is a table from `with_names`, in order of time, and `clock` has its times."""
+
+    scores: pl.DataFrame
+    clock: Clock
+    false_alarm_rate: float
+
+    @cached_property
+    def incidents(self) -> pl.DataFrame:
+        """A row for each incident, with the most traffic affected first. They are numbered by their start."""
+        rows = [self._row(number, incident) for number, incident in enumerate(self._joined, 1)]
+        table = pl.DataFrame(rows, schema=_INCIDENT_COLUMNS)
+        return table.sort("traffic", descending=True, maintain_order=True)
+
+    @cached_property
+    def alarms(self) -> pl.DataFrame:
+        """A row for each snapshot with an alarm. `incident` is that of its clearest one."""
+        numbers: list[int | None] = [None] * len(self.scores)
+        for number, incident in enumerate(self._joined, 1):
+            for row, event in zip(incident.rows, incident.events, strict=True):
+                if event is self._events[row][0]:
+                    numbers[row] = number
+        table = self.scores.with_columns(
+            pl.col("^.*_share$").round(4),
+            pl.col("p_value").round_sig_figs(2),
+            time=pl.Series(self.clock.labels),
+            incident=pl.Series(numbers, dtype=pl.Int64),
+        )
+        shown = pl.exclude("time", "incident", "alarm", "events", "cells")
+        return table.filter("alarm").select("time", "incident", shown, "cells")
+
+    def incidents_at(self, rows: Sequence[int]) -> pl.DataFrame:
+        """The `incidents` that have an alarm in these rows of `scores`."""
+        wanted = set(rows)
+        numbers = [number for number, each in enumerate(self._joined, 1) if wanted.intersection(each.rows)]
+        return self.incidents.filter(pl.col("incident").is_in(numbers))
+
+    @cached_property
+    def _events(self) -> list[list[dict[str, Any]]]:
+        return self.scores["events"].to_list()
+
+    @cached_property
+    def _joined(self) -> list[Incident]:
+        steps = (self.clock.times - self.clock.times[0]) / self.clock.period
+        rows = np.flatnonzero(self.scores["alarm"]).tolist()
+        return join_alarms((row, steps[row], event) for row in rows for event in self._events[row])
+
+    def _row(self, number: int, incident: Incident) -> dict[str, Any]:
+        worst, labels = incident.worst, self.clock.labels
+        p_value = min(event["p_value"] for event in incident.events)
+        snapshots = len(set(incident.rows))
+        # A slow alarm never gets far past its threshold, so it is clear by coming again.
+        repeats = sum(event["kind"] == "slow" for event in incident.events) >= 3
+        return {
+            "incident": number,
+            "kind": worst["kind"],
+            "start": labels[incident.rows[0]],
+            "end": labels[incident.rows[-1]],
+            "snapshots": snapshots,
+            "bad": worst["bad"],
+            "expected": worst["expected"],
+            "traffic": float(f"{sum(event['traffic'] for event in incident.events):.6g}"),
+            "p_value": p_value,
+            "clear": p_value < _CLEAR or repeats,
+            "explanation": _explanation(incident, snapshots > 1, self.clock.unit),
+            "cells": incident.cells,
+        }
+
+
+def listed(names: Sequence[str], most: int = _NAMES_IN_A_SENTENCE) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def _explanation(incident: Incident, lasted: bool, unit: str) -> str:
+    worst, cells = incident.worst, incident.cells
+    kind, size, around = worst["kind"], len(worst["cells"]), cells[0] if cells else ""
+    if kind == "sleeping":
+        return (
+            f"{listed(cells)} carried almost no traffic at a time when there usually is some, and showed no "
+            "bad state. This is not congestion: check for a sleeping or locked cell."
+        )
+    if kind == "missing":
+        return (
+            f"No counters arrived for {listed(cells)}, so nothing is known of their state. This is not "
+            "congestion: check the export and the link to these cells."
+        )
+    usual = worst["expected"]
+    expected = f"{usual:,.{int(usual < 10)}f} would be usual" if usual else "almost none would be"
+    when = "At its worst, " if lasted else ""
+    if kind == "network":
+        return f"{when}{worst['bad']:,} cells were bad across the network, where {expected}."
+    count = f"{worst['bad']:,} of {size:,} cells"
+    if kind == "slow":
+        lasting = f"Cells around {around} were slightly worse than usual for {unit}s on end"
+        return f"{lasting}: {count} were bad, where {expected}."
+    return f"{when}{count} around {around} were bad, where {expected}."

@@ -1,0 +1,126 @@
+"""What `cellfield monitor` carries from one run to the next, and how a new export changes it."""
+
+import hashlib
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cellfield.analysis.alarm_log import with_names
+from cellfield.analysis.archive import Format, Header, from_folder, into_folder, packed
+from cellfield.errors import InputError
+from cellfield.monitoring import Memory, Monitor, Snapshots
+
+STATE_NAME = "state.cellfield"
+# So many of the latest snapshots are kept as read, so that late counters can still be merged into them.
+OPEN_SNAPSHOTS = 24
+_FORMAT = Format("monitor state", 1, "Move it away to start afresh; earlier incidents will be forgotten.")
+
+
+class _Manifest(Header):
+    fingerprint: str
+
+
+@dataclass(frozen=True, eq=False)
+class WatchState:
+    """The log of earlier runs, and what it takes to go on from them.
+
+    Attributes:
+        fingerprint: of the monitor that `memory` and `recent` belong to.
+        scores: every snapshot scored so far, in order of time, with cells by name.
+        recent: the snapshots that are still open to change.
+        memory: as it stood before those.
+        began: (1,) the first time that this monitor scored.
+        latest: the times that the last run with any news scored.
+    """
+
+    fingerprint: str
+    scores: pl.DataFrame
+    recent: Snapshots
+    memory: Memory
+    began: NDArray[Any]
+    latest: NDArray[Any]
+
+    @classmethod
+    def resumed(cls, folder: Path | None, monitor: Monitor, new: Snapshots) -> "WatchState":
+        """The state in `folder`, if there is one. After a refit, only its scores carry over."""
+        digest = hashlib.sha256()
+        for array in (monitor.model.to_arrays() | monitor.to_arrays()).values():
+            digest.update(array.tobytes())
+        fresh = cls(digest.hexdigest(), pl.DataFrame(), new[:0], monitor.blank_memory(), *[new.times[:0]] * 2)
+        if folder is None or not (folder / STATE_NAME).exists():
+            return fresh
+        saved = cls.load(folder / STATE_NAME)
+        if saved.recent.dated != new.dated:
+            raise InputError(
+                f'The times in "{folder}" are of another kind than these. Choose another folder.'
+            )
+        return saved if saved.fingerprint == fresh.fingerprint else replace(fresh, scores=saved.scores)
+
+    @classmethod
+    def load(cls, path: Path) -> "WatchState":
+        with _FORMAT.opened(path) as (text, members):
+            recent = Snapshots(members["recent/labels"], members.get("recent/loads"), members["recent/times"])
+            memory = Memory(**{name: value[()] for name, value in from_folder("memory", members).items()})
+            fingerprint = _Manifest.model_validate_json(text).fingerprint
+            return cls(fingerprint, members["scores"], recent, memory, members["began"], members["latest"])
+
+    def to_bytes(self) -> bytes:
+        members = into_folder("recent", asdict(self.recent)) | into_folder("memory", asdict(self.memory))
+        arrays = {name: np.asarray(value) for name, value in members.items() if value is not None}
+        rest: dict[str, Any] = {"scores": self.scores, "began": self.began, "latest": self.latest}
+        return packed(_Manifest(**_FORMAT.header, fingerprint=self.fingerprint), arrays | rest)
+
+    @property
+    def times(self) -> NDArray[Any]:
+        """Those of `scores`."""
+        if self.scores.is_empty():
+            return self.recent.times
+        return self.scores["time"].to_numpy().astype(self.recent.times.dtype)
+
+    def advanced(self, monitor: Monitor, new: Snapshots) -> "WatchState":
+        """The state after an export; this same one if the export brings nothing new."""
+        closed = new.ticks <= self.memory.tick
+        stragglers = new[closed & ~np.isin(new.times, self.times)]
+        recent, changed = _merged(self.recent, new[~closed] if closed.any() else new)
+        if not len(stragglers) and not len(changed):
+            return self
+        cut = max(len(recent) - OPEN_SNAPSHOTS, 0)
+        before, memory = monitor.follow(recent[:cut], self.memory)
+        scores = pl.concat([before, monitor.follow(recent[cut:], memory)[0]])
+        scores = scores[int(changed[0]) if len(changed) else len(scores) :]
+        # Hours that come too late to join the others are still judged, by themselves.
+        scores = pl.concat([monitor.follow(stragglers, monitor.blank_memory())[0], scores])
+        scores = pl.concat([self.scores, with_names(scores, monitor.model.network.names)], how="diagonal")
+        return replace(
+            self,
+            scores=scores.unique("time", keep="last").sort("time"),
+            recent=recent[cut:],
+            memory=memory,
+            began=np.sort(np.concatenate([self.began, recent.times[:1]]))[:1],
+            latest=np.concatenate([stragglers.times, recent.times[changed]]),
+        )
+
+
+def _merged(old: Snapshots, new: Snapshots) -> tuple[Snapshots, NDArray[Any]]:
+    """Both together, and the rows that differ from `old`. A known value replaces the earlier one."""
+    if not len(old):
+        return new, np.arange(len(new))
+    times = np.union1d(old.times, new.times)
+    old_rows, new_rows = np.searchsorted(times, old.times), np.searchsorted(times, new.times)
+    changed = ~np.isin(times, old.times)
+
+    def merged(earlier: NDArray[Any], later: NDArray[Any], blank: float) -> NDArray[Any]:
+        values = np.full((len(times), earlier.shape[1]), blank, earlier.dtype)
+        values[old_rows] = earlier
+        differs = (later != blank) & ~np.isnan(later) & (later != values[new_rows])
+        values[new_rows] = np.where(differs, later, values[new_rows])
+        changed[new_rows] |= differs.any(axis=1)
+        return values
+
+    labels = merged(old.labels, new.labels, -1)
+    loads = None if old.loads is None or new.loads is None else merged(old.loads, new.loads, np.nan)
+    return Snapshots(labels, loads, times), np.flatnonzero(changed)

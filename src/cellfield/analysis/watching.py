@@ -1,0 +1,201 @@
+"""The hourly job: new exports against a saved model."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from cellfield.analysis import findings
+from cellfield.analysis.alarm_log import AlarmLog, listed
+from cellfield.analysis.clock import Clock
+from cellfield.analysis.findings import Finding
+from cellfield.analysis.model_file import SavedModel, load_model
+from cellfield.analysis.result import plain
+from cellfield.analysis.settings import checked, expand_paths
+from cellfield.analysis.watch_state import OPEN_SNAPSHOTS, WatchState
+from cellfield.errors import InputError
+from cellfield.monitoring import Monitor, Snapshots
+from cellfield.tables import Observations, Source, read_observations
+
+_SUMMARY_VERSION = 1
+_DRIFT_SNAPSHOTS, _FEWEST_FOR_DRIFT = 168, 48
+_MOST_TURNOVER, _MOST_ALARMS, _MOST_BIAS = 0.05, 0.2, 0.2
+
+
+def watch(
+    model: SavedModel | str | Path, kpis: Any, *, folder: str | Path | None = None, **reading: Any
+) -> "Watch":
+    """Score new exports against a saved model. Nothing is written; `write_outputs(result, folder)` does that.
+
+    Args:
+        model: a model.cellfield file, or what `load_model` returns.
+        kpis: as in `analyze`. They are read with the model's columns and rules.
+        folder: that of earlier runs, to go on from where they stopped.
+        reading: `day_first`, `decimal`, `encoding`, `sheet` or `timezone`, if these exports differ in that.
+
+    Raises:
+        InputError: if a file is wrong, or none of its cells is in the model.
+    """
+    saved = model if isinstance(model, SavedModel) else load_model(model)
+    if saved.monitor is None:
+        raise InputError(
+            "This model file holds no monitor. Run `cellfield analyze` again to get one that does."
+        )
+    items = [
+        each for item in (kpis if isinstance(kpis, list | tuple) else [kpis]) for each in _expanded(item)
+    ]
+    changes = {name: value for name, value in reading.items() if value is not None} | {"site": None}
+    source = checked(Source, saved.source.model_dump() | changes)
+    observations = read_observations(items, source, classifier=saved.classifier)
+    new, new_cells, absent_cells = _in_model_order(observations, saved.model.network.names)
+    before = WatchState.resumed(None if folder is None else Path(folder), saved.monitor, new)
+    state = before.advanced(saved.monitor, new)
+    # A rerun repeats its verdict, since the first run may have been killed before it could give it.
+    asked = np.intersect1d(state.latest, new.times)
+    rows = np.searchsorted(state.times, asked if len(asked) else new.times)
+    inputs = tuple(item for item in items if isinstance(item, Path))
+    news = 0 if state is before else len(state.latest)
+    return Watch(
+        saved, saved.monitor, state, rows.tolist(), news, new_cells, absent_cells, observations.notes, inputs
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Watch:
+    """What `cellfield.watch` returns. `cellfield.write_outputs` saves it, state included.
+
+    Attributes:
+        rows: the snapshots of `log.scores` that this run's verdict is about.
+        scored: how many snapshots were new or changed.
+        new_cells: in the export but not in the model, so not scored.
+        retired_cells: in the model but not in the export.
+    """
+
+    saved: SavedModel
+    monitor: Monitor
+    state: WatchState
+    rows: list[int]
+    scored: int
+    new_cells: list[str]
+    retired_cells: list[str]
+    input_notes: tuple[str, ...]
+    input_files: tuple[Path, ...]
+
+    @cached_property
+    def log(self) -> AlarmLog:
+        """The alarms and incidents of this run and all earlier ones."""
+        return AlarmLog(
+            self.state.scores, Clock(self.state.times, self.monitor.period), self.monitor.false_alarm_rate
+        )
+
+    @cached_property
+    def incidents(self) -> pl.DataFrame:
+        """The incidents with an alarm in this run's snapshots."""
+        return self.log.incidents_at(self.rows)
+
+    @property
+    def alarm(self) -> bool:
+        return not self.incidents.is_empty()
+
+    @cached_property
+    def drift(self) -> list[str]:
+        """The reasons to refit, if any."""
+        state, unit, reasons = self.state, self.log.clock.unit, []
+        gone = np.count_nonzero(~state.recent.known.any(axis=0) & (state.memory.missing_for > 0))
+        if (turnover := len(self.new_cells) + gone) > _MOST_TURNOVER * self.saved.model.network.n_nodes:
+            reasons.append(
+                f"{turnover:,} of the cells are new, or have had no counters for {OPEN_SNAPSHOTS} {unit}s."
+            )
+        week = state.scores.filter(state.times >= state.began[0]).drop_nulls("expected_share")
+        week = week.tail(_DRIFT_SNAPSHOTS * self.log.clock.per_hour)
+        if len(week) < _FEWEST_FOR_DRIFT * self.log.clock.per_hour:
+            return reasons
+        if (share := week["alarm"].to_numpy().mean()) > _MOST_ALARMS + 2 * self.monitor.false_alarm_rate:
+            reasons.append(f"{share:.0%} of the last {len(week):,} {unit}s raised an alarm.")
+        seen, expected = week["bad"].to_numpy(), (week["expected_share"] * week["known"]).to_numpy()
+        # Drift shows in every quarter of the time. An incident does not.
+        gaps = np.array([part.sum() for part in np.array_split(seen - expected, 4)])
+        if abs(np.sign(gaps).sum()) == 4 and np.median(np.abs(gaps)) > max(
+            _MOST_BIAS * expected.sum() / 4, 20
+        ):
+            reasons.append(
+                f"In the last {len(week):,} {unit}s cells were bad {seen.sum():,} times, "
+                f"where the model expects {expected.sum():,.0f}."
+            )
+        return reasons
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """The answers in plain words: the state now, and whether to refit."""
+        changes = [
+            f"{words}: {listed(cells)}."
+            for words, cells in (
+                ("New cells, not scored", self.new_cells),
+                ("Retired cells, or absent from this export", self.retired_cells),
+            )
+            if cells
+        ]
+        return findings.status_finding(self.log, self.rows, self.incidents), findings.drift_finding(
+            self.drift, changes
+        )
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The content of summary.json."""
+        labels, scores = self.log.clock.labels, self.log.scores[self.rows]
+        summary = {
+            "format_version": _SUMMARY_VERSION,
+            "cellfield_version": version("cellfield"),
+            "status": "alarm" if self.alarm else "quiet",
+            "first_time": labels[self.rows[0]],
+            "last_time": labels[self.rows[-1]],
+            "snapshots": len(self.rows),
+            "scored": self.scored,
+            "not_judged": scores["expected_share"].null_count(),
+            "alarms": scores["alarm"].sum(),
+            "false_alarm_rate": self.monitor.false_alarm_rate,
+            "incidents": self.incidents.to_dicts(),
+            "new_cells": self.new_cells,
+            "retired_cells": self.retired_cells,
+            "refit": {"advised": bool(self.drift), "reasons": self.drift},
+            "findings": [asdict(finding) for finding in self.findings],
+            "input_notes": self.input_notes,
+        }
+        return dict(plain(summary))
+
+    def __repr__(self) -> str:
+        return findings.verdict(self.findings)
+
+
+def _expanded(item: Any) -> list[Any]:
+    return list(expand_paths([Path(item)])) if isinstance(item, str | Path) else [item]
+
+
+def _in_model_order(
+    observations: Observations, names: tuple[str, ...]
+) -> tuple[Snapshots, list[str], list[str]]:
+    """The export with the model's columns, the cells that only it has, and those that only the model has."""
+    # One file may write 12 where another writes 12.0.
+    column = {name.removesuffix(".0"): index for index, name in enumerate(observations.cells)}
+    columns = np.array([column.get(name.removesuffix(".0"), -1) for name in names])
+    absent = columns < 0
+    if absent.all():
+        raise InputError(
+            f"No cell of this export is in the model. The export has {listed(observations.cells)}, "
+            f"and the model has {listed(names)}."
+        )
+    labels = observations.labels.take(columns, axis=1)
+    labels[:, absent] = -1
+    loads = None if observations.loads is None else observations.loads.take(columns, axis=1)
+    if loads is not None:
+        loads[:, absent] = np.nan
+    strangers = np.setdiff1d(np.arange(len(observations.cells)), columns)
+    return (
+        Snapshots(labels, loads, observations.times),
+        [observations.cells[index] for index in strangers],
+        [names[node] for node in np.flatnonzero(absent)],
+    )

@@ -1,0 +1,107 @@
+"""Cells whose traffic has vanished, and counters that have stopped arriving."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammainc
+
+from cellfield.arrays import Bools, Floats, Ints
+from cellfield.monitoring.snapshots import Snapshots
+
+# A cell is silent at or below this share of its usual load at such a time.
+_SILENT = 0.06
+_LOAD_CLASSES = 6
+_HOURS_PER_CLASS = 3
+_CLOCK_CLASSES = 2 * 24 // _HOURS_PER_CLASS
+
+
+@dataclass(frozen=True, eq=False)
+class Habits:
+    """What is usual for each of N cells at each of C kinds of time.
+
+    A kind of time is three hours of a weekday or of a weekend. Without dates it is a level of network load.
+
+    Attributes:
+        load_steps: the network loads that part the kinds; empty if the clock does.
+        usual_load: (C, N), NaN where there is none to speak of.
+        silent, missing: (C, N) the chances of having no traffic, and of having no counters.
+    """
+
+    load_steps: Floats
+    usual_load: Floats
+    silent: Floats
+    missing: Floats
+
+    @classmethod
+    def fit(cls, history: Snapshots) -> "Habits":
+        loads, steps = history.loads, np.empty(0)
+        if loads is not None and not history.dated:
+            steps = np.quantile(_network_load(loads), np.arange(1, _LOAD_CLASSES) / _LOAD_CLASSES)
+        shape = (_CLOCK_CLASSES if history.dated else len(steps) + 1, history.labels.shape[1])
+        habits = cls(steps, np.full(shape, np.nan, np.float32), *np.empty((2, *shape), np.float32))
+        classes, by_chance = habits.classes(history), np.zeros(shape)
+        # Loads that can be negative, as in dBm, are no traffic.
+        if loads is not None and not np.any(loads < 0):
+            sums, squares, counts = np.zeros((3, *shape))
+            for kind, row in zip(classes, loads, strict=True):
+                sums[kind] += (values := np.nan_to_num(row).astype(float))
+                squares[kind] += values**2
+                counts[kind] += ~np.isnan(row)
+            overall = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
+            habits.usual_load[:] = np.where(counts, sums / np.maximum(counts, 1), overall)
+            # A load that swings widely will come near zero some day, as a gamma law of its spread says.
+            steadiness = ((sums**2 + 1e-30) / np.maximum(counts * squares - sums**2, 1e-30)).clip(0.05, 50)
+            by_chance = gammainc(steadiness, _SILENT * steadiness)
+            by_chance[habits.usual_load < _SILENT * overall.mean()] = 1  # Too little traffic to be missed.
+        absent = np.empty((2, *history.labels.shape), bool)
+        for row, (_, silent, missing) in enumerate(habits.absences(history)):
+            absent[:, row] = silent, missing
+        habits.silent[:], habits.missing[:] = (_habit(each, classes, shape[0]) for each in absent)
+        habits.silent[:] = np.maximum(habits.silent, by_chance)
+        return habits
+
+    def classes(self, snapshots: Snapshots) -> Ints:
+        """(T,) each snapshot's kind of time."""
+        if len(self.load_steps) and snapshots.loads is not None:
+            return np.searchsorted(self.load_steps, _network_load(snapshots.loads))
+        day, hour = np.divmod(snapshots.week_hours, 24)
+        return np.asarray((hour + 24 * (day >= 5)) // _HOURS_PER_CLASS % len(self.silent))
+
+    def absences(self, snapshots: Snapshots) -> Iterator[tuple[int, Bools, Bools]]:
+        """For each snapshot: its kind of time, and (N,) which cells are silent and which have no counters.
+
+        A silent cell is never bad. Its state is often unknown, since a ratio of no calls has no value.
+        """
+        for row, kind in enumerate(self.classes(snapshots)):
+            unknown, quiet = ~snapshots.known[row], np.zeros(self.silent.shape[1], bool)
+            if snapshots.loads is not None:
+                quiet = snapshots.loads[row] <= _SILENT * self.usual_load[kind]
+            yield kind, quiet & (snapshots.labels[row] <= 0), unknown & ~quiet
+
+
+def _network_load(loads: Floats) -> Floats:
+    known = ~np.isnan(loads)
+    return np.asarray(loads.sum(axis=1, where=known, dtype=float) / np.maximum(known.sum(axis=1), 1))
+
+
+def _habit(events: Bools, classes: Ints, n_classes: int) -> Floats:
+    """(C, N) chances of (T, N) events. A cell's longest run is left out: what happened once is no habit."""
+    run, longest, end = np.zeros((3, events.shape[1]), np.int32)
+    for row, happened in enumerate(events):
+        run = (run + 1) * happened
+        end[run > longest] = row
+        np.maximum(longest, run, out=longest)
+    counts, exposure = np.zeros((2, n_classes, events.shape[1]), np.float32)
+    for row, (kind, happened) in enumerate(zip(classes, events, strict=True)):
+        # A run through most of the history is the habit.
+        kept = (row > end) | (row <= end - longest) | (2 * longest > len(events))
+        counts[kind] += happened & kept
+        exposure[kind] += kept
+    common = np.median(counts.sum(axis=0) / exposure.sum(axis=0))
+    of_cell = (counts.sum(axis=0) + 30 * common + 0.02) / (exposure.sum(axis=0) + 30)
+    # The more that the kind of time explains, the less the cell's overall chance says about one kind.
+    between = np.sum((counts - exposure * of_cell) ** 2 / np.maximum(exposure, 1), axis=0)
+    explained = (between / (of_cell * (1 - of_cell) + 1e-9) - n_classes) / exposure.sum(axis=0)
+    trust = np.minimum(4 / np.sqrt(of_cell), 1.01 / explained.clip(1e-6, 1) - 1)
+    return np.asarray(((counts + trust * of_cell) / (exposure + trust)).clip(1e-7, 0.99))

@@ -1,0 +1,165 @@
+"""The model's log-odds, corrected for what a history shows that they miss.
+
+Belief propagation is biased on loops, a model may be too plain for some cells, and the load may say little or
+be absent. Each correction is shrunk by how well separate stretches of the history agree on it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cellfield.arrays import Bools, Floats, Ints
+from cellfield.compute import kernel
+
+_FOLDS = 4
+_SWEEPS = 3
+_LONGEST_STEP = 1.5
+
+
+class _Term(NamedTuple):
+    """A table of effects by class of time and by node. A `slope` multiplies the model's log-odds."""
+
+    per_node: bool
+    slope: bool = False
+    classes: int = 1
+    hours_per_class: int = 1
+
+    def class_of(self, week_hours: Ints) -> Ints:
+        return week_hours // self.hours_per_class % self.classes
+
+
+_TERMS = {
+    "level": _Term(False),
+    "slope": _Term(False, slope=True),
+    "node_level": _Term(True),
+    "node_slope": _Term(True, slope=True),
+    "hour": _Term(False, classes=24),
+    "day": _Term(False, classes=7, hours_per_class=24),
+    "week_hour": _Term(False, classes=168),
+    "node_hour": _Term(True, classes=24),
+    "node_day": _Term(True, classes=7, hours_per_class=24),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """`effects` holds a (classes, N or 1) table for each term in use. Slopes turn about `pivot`, (N,)."""
+
+    pivot: Floats
+    effects: dict[str, Floats]
+
+    @classmethod
+    def fit(
+        cls, log_odds: Floats, events: Bools, known: Bools, week_hours: Ints
+    ) -> tuple["Baseline", Floats]:
+        """From a (T, N) history. Also gives its log-odds, each quarter's corrected by the others."""
+        fitting = _Fitting(log_odds, events, known, week_hours)
+        effects: dict[str, Floats] = {}
+        penalties: dict[str, float] = {}
+        names = [name for name, term in _TERMS.items() if term.classes == 1 or week_hours.any()]
+        for _ in range(_SWEEPS):
+            for name in names:
+                scores, weights = fitting.sums(name, effects)
+                penalties[name] = _penalty(scores, weights)
+                if np.isfinite(penalties[name]):
+                    effects[name] = _stepped(effects.get(name), scores, weights, penalties[name])
+                else:
+                    effects.pop(name, None)
+            names = list(effects)
+        held_out = np.empty_like(log_odds)
+        for fold in range(_FOLDS):
+            own, others, rows = dict(effects), np.arange(_FOLDS) != fold, fitting.folds == fold
+            for name in names:
+                scores, weights = fitting.sums(name, own)
+                own[name] = _stepped(own[name], scores[others], weights[others], penalties[name])
+            held_out[rows] = cls(fitting.pivot, own).apply(log_odds[rows], week_hours[rows])
+        return cls(fitting.pivot, effects), held_out
+
+    def apply(self, log_odds: Floats, week_hours: Ints) -> Floats:
+        """(T, N) corrected log-odds."""
+        result = np.empty_like(log_odds)
+        for rows, level, slope in self.by_hour(week_hours):
+            result[rows] = log_odds[rows] + level + slope * (log_odds[rows] - self.pivot)
+        return result
+
+    def by_hour(self, week_hours: Ints) -> Iterator[tuple[Ints, Floats, Floats]]:
+        """The rows of each hour of the week, with the (N,) level and slope that correct them."""
+        for hour in np.unique(week_hours):
+            sums = np.zeros((2, len(self.pivot)), np.float32)
+            for name, table in self.effects.items():
+                sums[int(_TERMS[name].slope)] += table[_TERMS[name].class_of(hour)]
+            yield np.flatnonzero(week_hours == hour), sums[0], sums[1]
+
+
+class _Fitting:
+    def __init__(self, log_odds: Floats, events: Bools, known: Bools, week_hours: Ints) -> None:
+        self._history = log_odds, np.ascontiguousarray(events), np.ascontiguousarray(known)
+        self._week_hours = week_hours
+        self.folds = np.arange(len(known)) * _FOLDS // len(known)
+        # About the information-weighted mean, a node's slope and level do not disturb each other.
+        total, weight = np.zeros((2, known.shape[1]))
+        for row, is_known in zip(log_odds, known, strict=True):
+            information = is_known / (1 + np.cosh(row))
+            total += information * row
+            weight += information
+        self.pivot: Floats = (total / np.maximum(weight, 1e-12)).astype(np.float32)
+
+    def sums(self, name: str, effects: dict[str, Floats]) -> tuple[Floats, Floats]:
+        """(folds, classes, N or 1) each: a term's score at zero effect, and its information."""
+        term = _TERMS[name]
+        scores, weights = np.zeros((2, _FOLDS, term.classes, len(self.pivot) if term.per_node else 1))
+        for rows, level, slope in Baseline(self.pivot, effects).by_hour(self._week_hours):
+            column = int(term.class_of(self._week_hours[rows[0]]))
+            correction = self.pivot, level, slope
+            _accumulate(*self._history, *correction, rows, self.folds, column, term.slope, scores, weights)
+        return scores + weights * effects.get(name, 0), weights
+
+
+def _penalty(scores: Floats, weights: Floats) -> float:
+    """The ratio of noise to the effects' variance. Products across folds hold next to no noise."""
+    score, weight = scores.sum(axis=0), weights.sum(axis=0) + 1e-9
+    if score.size == 1:
+        return 1.0
+    agreement = np.sum(score**2) - np.sum(scores**2)
+    overlap = np.sum(weight**2) - np.sum(weights**2)
+    freedom = np.sum(weights * (1 - weights / weight))
+    if agreement <= 0 or freedom < 1e-3:
+        return np.inf
+    noise = max(np.sum((scores - weights * score / weight) ** 2) / freedom, 1)
+    penalty = max(noise * overlap / agreement, 0.1)
+    # An effect that is shrunk to a twentieth is not worth its passes.
+    return float(penalty) if penalty < 20 * np.sum(weight**2) / np.sum(weight) else np.inf
+
+
+def _stepped(effect: Floats | None, scores: Floats, weights: Floats, penalty: float) -> Floats:
+    start = 0 if effect is None else effect
+    step = scores.sum(axis=0) / (weights.sum(axis=0) + penalty) - start
+    return np.asarray(start + step.clip(-_LONGEST_STEP, _LONGEST_STEP), np.float32)
+
+
+@kernel
+def _accumulate(
+    log_odds: Floats,
+    events: Bools,
+    known: Bools,
+    pivot: Floats,
+    level: Floats,
+    slope: Floats,
+    rows: Ints,
+    folds: Ints,
+    column: int,
+    is_slope: bool,
+    scores: Floats,
+    weights: Floats,
+) -> None:
+    per_node = scores.shape[2] > 1
+    for row in rows:
+        for node in range(len(pivot)):
+            if known[row, node]:
+                centred = log_odds[row, node] - pivot[node]
+                chance = 1 / (1 + np.exp(-(log_odds[row, node] + level[node] + slope[node] * centred)))
+                feature, place = centred if is_slope else 1.0, (folds[row], column, node * per_node)
+                scores[place] += feature * (events[row, node] - chance)
+                weights[place] += feature * feature * chance * (1 - chance)

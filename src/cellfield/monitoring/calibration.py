@@ -1,0 +1,179 @@
+"""What a monitor learns from a history, and the expectations that follow for a snapshot."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple, dataclass, field, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_ndtr, ndtri_exp
+
+from cellfield.arrays import Bools, Floats, Ints
+from cellfield.monitoring.absences import Habits
+from cellfield.monitoring.baseline import Baseline
+from cellfield.monitoring.counts import CountScatter
+from cellfield.monitoring.regions import Moments, Regions
+from cellfield.monitoring.snapshots import Snapshots
+from cellfield.monitoring.tails import Tail
+
+
+class Expectation(NamedTuple):
+    """One snapshot, for each of the q - 1 steps from a state to the next worse.
+
+    Attributes:
+        events: (q - 1, N) 1 where a cell is past the step; 0 where it is not, or is unknown.
+        chances: (q - 1, N) the chances of that, given the loads; 0 where unknown.
+        shocked: the same, given also the shock that the whole network shows.
+        modelled: the same before the scatter's correction, which is what `CountScatter` takes.
+        deviation: the count that is furthest above expectation, as a normal score.
+    """
+
+    events: Floats
+    chances: Floats
+    shocked: Floats
+    modelled: Floats
+    deviation: float
+
+
+@dataclass(eq=False)
+class Calibration:
+    """All that a monitor knows of N nodes and P patches, beyond the model.
+
+    Attributes:
+        baselines, scatters: one for each step from a state to the next worse.
+        inflation: (P,) each patch's variance, as a multiple of what independent cells would give.
+        novelty: (P + 1,) what a snapshot adds to the one before, for each patch and the whole network.
+        known_share: the usual share of cells with a known state and load.
+        freedom: how many independent snapshots the scatters rest on, as degrees of freedom.
+        period: the usual step between snapshots, in seconds if they are `dated`.
+        tails: one for each kind of alarm.
+    """
+
+    baselines: list[Baseline]
+    scatters: list[CountScatter]
+    habits: Habits
+    inflation: Floats
+    novelty: Floats
+    known_share: float
+    freedom: float
+    period: float
+    dated: bool
+    tails: dict[str, Tail] = field(default_factory=dict)
+
+    @classmethod
+    def fit(
+        cls, regions: Regions, history: Snapshots, log_odds: Floats, habits: Habits, ordinary: Bools
+    ) -> tuple["Calibration", Floats]:
+        """All but the tails, from the `ordinary` rows. Also gives the (q - 1, T, N) held-out log-odds."""
+        known, counts = history.known & ordinary[:, None], history.known.sum(axis=1)
+        usual = float(np.median(counts[counts > 0]))
+        used, steps = ordinary & (counts >= usual / 2), np.diff(np.unique(history.ticks))
+        period = float(np.median(steps)) if len(steps) else 1.0
+        empty = np.empty(0, np.float32)
+        learnt = cls([], [], habits, empty, empty, usual / known.shape[1], 1.0, period, history.dated)
+        held_out = np.empty_like(log_odds)
+        for step in range(len(log_odds)):
+            events = history.labels > step
+            baseline, held_out[step] = Baseline.fit(log_odds[step], events, known, history.week_hours)
+            totals = np.concatenate(
+                [
+                    _totals(events[rows], known[rows], _chances(held_out[step, rows]))
+                    for rows in history.blocks()
+                ],
+                axis=1,
+            )
+            learnt.baselines.append(baseline)
+            learnt.scatters.append(CountScatter.fit(*totals[:, used]))
+        patches, whole = Moments.zero(len(regions.patches)), Moments.zero(1)
+        for rows in history.blocks():
+            for each, use in zip(
+                learnt.expectations(history[rows], held_out[:, rows]), used[rows], strict=True
+            ):
+                if use:
+                    excess, variance = each.events - each.shocked, each.shocked * (1 - each.shocked)
+                    patches.add(*(regions.patches.sums(values.sum(axis=0)) for values in (excess, variance)))
+                    whole.add(np.array([each.deviation]).clip(-3, 3), np.ones(1, np.float32))
+        learnt.inflation, learnt.novelty = patches.inflation, np.append(patches.novelty, whole.novelty)
+        learnt.freedom = max(float(used.sum() * whole.novelty[0]) / 2, 4)
+        return learnt, held_out
+
+    def network_statistic(self, deviation: float) -> float:
+        """Minus the log of a deviation's chance. As in Student's t, the scatters' error counts."""
+        score = np.sign(deviation) * np.sqrt(self.freedom * np.log1p(deviation**2 / self.freedom))
+        return float(-log_ndtr(-score) - np.log(len(self.scatters)))
+
+    def network_deviation(self, statistic: float) -> float:
+        """The inverse of `network_statistic`, above zero."""
+        score = ndtri_exp(-statistic - np.log(len(self.scatters)))
+        return float(np.sqrt(self.freedom * np.expm1(min(score**2 / self.freedom, 50))))
+
+    def corrected(self, log_odds: Floats, week_hours: Ints) -> Floats:
+        """(q - 1, T, N) log-odds after the baselines' corrections."""
+        pairs = zip(self.baselines, log_odds, strict=True)
+        return np.stack([baseline.apply(values, week_hours) for baseline, values in pairs])
+
+    def expectations(self, snapshots: Snapshots, log_odds: Floats) -> Iterator[Expectation]:
+        """For each snapshot of a block, from its (q - 1, T, N) corrected log-odds."""
+        known = snapshots.known
+        events = ((snapshots.labels > np.arange(len(log_odds))[:, None, None]) & known).astype(np.float32)
+        modelled, chances, shocked = _chances(log_odds) * known, *np.empty((2, *events.shape), np.float32)
+        deviations = np.empty(log_odds.shape[:2])
+        for step, scatter in enumerate(self.scatters):
+            totals = _totals(events[step], known, modelled[step])
+            deviations[step] = scatter.deviation(*totals)
+            shocked[step] = _shifted(log_odds[step], known, scatter.shocked_share(*totals) * totals[1])
+            chances[step] = _shifted(log_odds[step], known, scatter.mean(totals[2]) * totals[1])
+        for row, deviation in enumerate(deviations.max(axis=0).tolist()):
+            yield Expectation(events[:, row], chances[:, row], shocked[:, row], modelled[:, row], deviation)
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        values: dict[str, Any] = {name: getattr(self, name) for name in _PLAIN}
+        values |= {f"habits.{each.name}": getattr(self.habits, each.name) for each in fields(Habits)}
+        values |= {f"tail.{kind}": astuple(tail) for kind, tail in self.tails.items()}
+        values["scatters"] = [astuple(scatter) for scatter in self.scatters]
+        for step, baseline in enumerate(self.baselines):
+            values[f"pivot{step}"] = baseline.pivot
+            values |= {f"effect{step}.{name}": table for name, table in baseline.effects.items()}
+        return {name: np.asarray(value) for name, value in values.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Calibration":
+        def group(name: str) -> dict[str, Any]:
+            return {key.partition(".")[2]: arrays[key] for key in arrays if key.startswith(f"{name}.")}
+
+        plain: dict[str, Any] = {name: arrays[name][()] for name in _PLAIN}
+        scatters = [CountScatter(*values) for values in arrays["scatters"].tolist()]
+        return cls(
+            [Baseline(arrays[f"pivot{step}"], group(f"effect{step}")) for step in range(len(scatters))],
+            scatters,
+            Habits(**group("habits")),
+            tails={kind: Tail(*values.tolist()) for kind, values in group("tail").items()},
+            **plain,
+        )
+
+
+_PLAIN = ("inflation", "novelty", "known_share", "freedom", "period", "dated")
+
+
+def _chances(log_odds: Floats) -> Floats:
+    return np.asarray(1 / (1 + np.exp(-log_odds.clip(-12, 12))))
+
+
+def _totals(events: Bools | Floats, known: Bools, chances: Floats) -> NDArray[Any]:
+    """(3, T) the numbers of events and of known cells, and the share expected, for `CountScatter`."""
+    counts = np.maximum(known.sum(axis=1), 1)
+    seen, expected = ((values * known).sum(axis=1, dtype=float) for values in (events, chances))
+    return np.array([seen, counts, expected / counts])
+
+
+def _shifted(log_odds: Floats, known: Bools, totals: Floats) -> Floats:
+    """(T, N) chances, with each row's log-odds moved together until they add up to its total."""
+    shift, counts = np.zeros((len(totals), 1), np.float32), known.sum(axis=1)
+    for _ in range(3):
+        chances = _chances(log_odds + shift) * known
+        now, slope = chances.sum(axis=1, dtype=float), (chances * (1 - chances)).sum(axis=1, dtype=float)
+        # Newton's method on the logit of the mean, which is nearly linear in the shift.
+        now, wanted = (np.clip(value / np.maximum(counts, 1), 1e-7, 1 - 1e-7) for value in (now, totals))
+        gap = np.log(wanted / (1 - wanted) * (1 - now) / now) * counts * now * (1 - now)
+        shift[:, 0] += (gap / np.maximum(slope, 1e-9)).clip(-4, 4)
+    return np.asarray(_chances(log_odds + shift) * known)

@@ -1,0 +1,63 @@
+"""Alarms that belong together."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+# An incident goes on through this many quiet or absent snapshots.
+_LULL = 2
+_ABSENCES = ("sleeping", "missing")
+
+
+@dataclass(eq=False)
+class Incident:
+    """Alarms that are close in time and share cells.
+
+    Attributes:
+        rows: each alarm's snapshot.
+        events: the alarms, as in the `events` of `Monitor.score`.
+    """
+
+    rows: list[int] = field(default_factory=list)
+    events: list[Mapping[str, Any]] = field(default_factory=list)
+    _named: Counter[Any] = field(default_factory=Counter)
+
+    @property
+    def worst(self) -> Mapping[str, Any]:
+        """The clearest alarm. An absence only grows clearer with time, so there it is the largest."""
+        if self.events[0]["kind"] in _ABSENCES:
+            return max(self.events, key=lambda event: (len(event["cells"]), -event["p_value"]))
+        return min(self.events, key=lambda event: event["p_value"])
+
+    @property
+    def cells(self) -> list[Any]:
+        """The most often named first. Of congested cells, those that are seldom named are left out."""
+        ranked = self._named.most_common()
+        least = 0 if self.worst["kind"] in _ABSENCES else ranked[0][1] / 3 if ranked else 0
+        return [cell for cell, count in ranked if count > least]
+
+    def takes(self, event: Mapping[str, Any]) -> bool:
+        kinds = {self.events[-1]["kind"], event["kind"]}
+        if len(kinds) > 1 and kinds & set(_ABSENCES):
+            return False
+        return kinds == {"network"} or any(cell in self._named for cell in event["cells"])
+
+    def add(self, row: int, event: Mapping[str, Any]) -> None:
+        self.rows.append(row)
+        self.events.append(event)
+        self._named.update(event["cells"])
+
+
+def join_alarms(alarms: Iterable[tuple[int, float, Mapping[str, Any]]]) -> list[Incident]:
+    """Incidents by their start, from each alarm's row, time in periods, and event, in order of time."""
+    incidents: list[Incident] = []
+    last_seen: dict[Incident, float] = {}
+    for row, step, event in alarms:
+        last_seen = {incident: seen for incident, seen in last_seen.items() if step - seen < _LULL + 1.5}
+        incident = next((each for each in last_seen if each.takes(event)), None)
+        if incident is None:
+            incidents.append(incident := Incident())
+        incident.add(row, event)
+        last_seen[incident] = step
+    return incidents

@@ -1,0 +1,211 @@
+"""The regions in which a fault is looked for: nested neighbourhoods of every size, from the graph alone."""
+
+import numpy as np
+
+from cellfield.arrays import Bools, Floats, Ints
+from cellfield.compute import kernel
+from cellfield.network import Network
+from cellfield.vectors.simd import WIDTH, convert, load, store
+
+# Every node is the centre of patches of these sizes.
+_SMALL_SIZES = (2, 3, 5, 8, 12, 16, 20, 25, 32)
+# Larger patches grow fourfold from level to level. Their centres are spread out, so a level costs O(N).
+_LARGE_SIZES = (45, 64, 90, 128)
+_CENTRES_PER_SIZE = 8
+_DIFFUSION_STEPS = 6
+# A fault on more of the nodes than this is network-wide.
+_MOST_OF_NETWORK = 0.6
+# Extra log-odds at which each patch's cumulant function is taken. It is interpolated between them.
+_TILTS = (0.6, 1.4, 2.5, 4.0, 7.0, 12.0)
+# One bad cell makes no region, however seldom it is bad. That is the business of worst-cell lists.
+_MOST_FOR_ONE = 1.0
+
+
+class Patches:
+    """P patches of N nodes. Each is the start of a chain, which lists nodes from a centre outward.
+
+    Attributes:
+        sizes: (P,) numbers of nodes.
+        log_prior: (P,) the log of the chance that a fault is on this patch.
+    """
+
+    def __init__(self, network: Network) -> None:
+        starts, neighbours, _ = network.adjacency
+        graph, n_nodes = (starts.astype(np.int64), neighbours.astype(np.int32)), network.n_nodes
+        largest = max(int(_MOST_OF_NETWORK * n_nodes), 1)
+        levels = [(np.array(_SMALL_SIZES), 1, _DIFFUSION_STEPS)]
+        while levels[-1][0][-1] < largest:
+            wanted = np.array(_LARGE_SIZES) * 4 ** (len(levels) - 1)
+            levels.append((wanted, int(wanted[0]) // _CENTRES_PER_SIZE, 0))
+        members, firsts, sizes, weights, offset = [], [], [], [], 0
+        for wanted, spacing, steps in levels:
+            chains, lengths = _grow(*graph, min(int(wanted[-1]), largest), spacing, steps)
+            ends = np.minimum(wanted, lengths[:, None])
+            below = _SMALL_SIZES[-1] if spacing > 1 else 0
+            chain, column = np.nonzero(np.diff(np.maximum(ends, below), axis=1, prepend=below))
+            members.append(chains.ravel())
+            firsts.append(offset + chain * chains.shape[1])
+            sizes.append(ends[chain, column])
+            weights.append(_size_weight(sizes[-1]) / len(chains))
+            offset += chains.size
+        self._network, self._graph, self.sizes = network, graph, np.concatenate(sizes)
+        self._chains = np.concatenate(members), np.concatenate(firsts), self.sizes
+        prior = np.concatenate(weights)
+        self.log_prior: Floats = np.log(prior / prior.sum()).astype(np.float32)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def nodes(self, patch: int) -> Ints:
+        """The nodes of one patch, from its centre outward."""
+        members, firsts, sizes = self._chains
+        return members[firsts[patch] : firsts[patch] + sizes[patch]].astype(np.int64)
+
+    def sums(self, values: Floats | Bools) -> Floats:
+        """(P,) each patch's sum of (N,) values."""
+        sums = np.empty(len(self), np.float32)
+        _sum_chains(*self._chains, np.ascontiguousarray(values, np.float32), sums)
+        return sums
+
+    def edge_sums(self, values: Floats) -> Floats:
+        """(P,) each patch's sum of (E,) values over the edges inside it."""
+        sums = np.empty(len(self), np.float32)
+        _sum_edges(*self._chains, *self._graph, values[self._network.adjacency.edges].astype(float), sums)
+        return sums
+
+    def divergences(self, events: Floats, chances: Floats) -> tuple[Floats, Floats]:
+        """(P,) each: a patch's excess of events, and how unlikely that is if they are independent.
+
+        The second is the large-deviation rate, the greatest log likelihood ratio that a common shift of the
+        log-odds gives. For a shortfall it is the normal approximation.
+
+        Args:
+            events, chances: (K, N) what happened and its chance, both zero where unknown.
+        """
+        table = np.zeros((WIDTH, events.shape[1]), np.float32)
+        table[0], table[1] = (events - chances).sum(axis=0), (chances * (1 - chances)).sum(axis=0)
+        table[-1] = events.sum(axis=0)
+        for index, tilt in enumerate(_TILTS, 1):
+            norm = 1 + chances * float(np.expm1(tilt))
+            tilted = chances * float(np.exp(tilt)) / norm
+            table[2 * index] = (tilted - chances).sum(axis=0)
+            table[2 * index + 1] = (tilt * tilted - np.log(norm)).sum(axis=0)
+        excess, divergence = np.empty((2, len(self)), np.float32)
+        _diverge(*self._chains, np.ascontiguousarray(table.T), excess, divergence)
+        return excess, divergence
+
+
+def _size_weight(sizes: Ints) -> Floats:
+    """Most weight goes to regions of tens of cells."""
+    return np.asarray(np.minimum(sizes / 12, 1.0) ** 1.5 * np.minimum(32 / sizes, 1.0) ** 0.7)
+
+
+@kernel
+def _sum_chains(members: Ints, firsts: Ints, sizes: Ints, values: Floats, sums: Floats) -> None:
+    running, done = np.float32(0), 0
+    for patch in range(len(sums)):
+        if patch and firsts[patch] != firsts[patch - 1]:
+            running, done = np.float32(0), 0
+        for node in members[firsts[patch] + done : firsts[patch] + sizes[patch]]:
+            running += values[node]
+        sums[patch], done = running, sizes[patch]
+
+
+@kernel
+def _sum_edges(
+    members: Ints, firsts: Ints, sizes: Ints, starts: Ints, neighbours: Ints, values: Floats, sums: Floats
+) -> None:
+    chain_of, running, done = np.full(len(starts), -1), 0.0, 0
+    for patch in range(len(sums)):
+        if patch and firsts[patch] != firsts[patch - 1]:
+            running, done = 0.0, 0
+        for node in members[firsts[patch] + done : firsts[patch] + sizes[patch]]:
+            chain_of[node] = firsts[patch]
+            for slot in range(starts[node], starts[node + 1]):
+                running += values[slot] * (chain_of[neighbours[slot]] == firsts[patch])
+        sums[patch], done = running, sizes[patch]
+
+
+@kernel
+def _diverge(
+    members: Ints, firsts: Ints, sizes: Ints, table: Floats, excess: Floats, divergence: Floats
+) -> None:
+    """A node's row holds its excess and variance, then the excess and divergence that each tilt gives.
+
+    Its events come last.
+    """
+    sums, running, done = np.empty((1, WIDTH), np.float32), convert(0, np.float32), 0
+    for patch in range(len(excess)):
+        if patch and firsts[patch] != firsts[patch - 1]:
+            running, done = convert(0, np.float32), 0
+        for node in members[firsts[patch] + done : firsts[patch] + sizes[patch]]:
+            running += load(table, (np.int64(node), 0))
+        store(sums, (0, 0), running)
+        seen, done = sums[0, 0], sizes[patch]
+        excess[patch] = seen
+        if seen <= 0:
+            divergence[patch] = seen * seen / (2 * sums[0, 1] + 1e-6)
+            continue
+        column = 2
+        while column < 2 * len(_TILTS) and sums[0, column] < seen:
+            column += 2
+        # The divergence's root is nearly linear in the excess.
+        below = sums[0, column - 2] if column > 2 else 0.0
+        low = np.sqrt(max(sums[0, column - 1], 0.0)) if column > 2 else 0.0
+        high = np.sqrt(max(sums[0, column + 1], 0.0))
+        way = min((seen - below) / max(sums[0, column] - below, 1e-9), 1.0)
+        divergence[patch] = (low + way * (high - low)) ** 2
+        if sums[0, WIDTH - 1] < 2:
+            divergence[patch] = min(divergence[patch], _MOST_FOR_ONE)
+
+
+@kernel
+def _grow(starts: Ints, neighbours: Ints, length: int, spacing: int, steps: int) -> tuple[Ints, Ints]:
+    """(centres, length) chains and their true lengths. No centre is among an earlier one's first `spacing`.
+
+    Hops alone order nodes coarsely. `steps` of a lazy random walk from the centre sort them by how many
+    short paths lead there, which follows distance on the ground more closely.
+    """
+    n_nodes, reach = len(starts) - 1, 2 * length if steps else length
+    place, queue = np.full(n_nodes, -1, np.int64), np.empty(reach, np.int64)
+    covered = np.zeros(n_nodes, np.bool_)
+    chains, lengths, count = np.zeros(64 * length, np.uint32), np.zeros(n_nodes, np.int64), 0
+    for centre in range(n_nodes):
+        if covered[centre]:
+            continue
+        queue[0], place[centre], found, head = centre, 0, 1, 0
+        while head < found < reach:
+            for node in neighbours[starts[queue[head]] : starts[queue[head] + 1]]:
+                if place[node] < 0 and found < reach:
+                    queue[found], place[node] = node, found
+                    found += 1
+            head += 1
+        density, later = np.zeros(found), np.zeros(found)
+        density[0] = 1.0
+        for _ in range(steps):
+            for index in range(found):
+                around = neighbours[starts[queue[index]] : starts[queue[index] + 1]]
+                inflow = density[index]
+                for node in around:
+                    inflow += density[place[node]] if place[node] >= 0 else 0.0
+                later[index] = inflow / (len(around) + 1)
+            density, later = later, density
+        for index in range(found):
+            place[queue[index]] = -1
+        # An insertion sort: the order by hops is nearly right already. The centre stays first.
+        for index in range(2, found if steps else 0):
+            while index > 1 and density[index] > density[index - 1]:
+                density[index], density[index - 1] = density[index - 1], density[index]
+                queue[index], queue[index - 1] = queue[index - 1], queue[index]
+                index -= 1
+        for index in range(min(spacing, found)):
+            covered[queue[index]] = True
+        if not steps and found <= _SMALL_SIZES[-1]:
+            continue
+        if (count + 1) * length > len(chains):
+            chains = np.concatenate((chains, chains))
+        lengths[count] = min(found, length)
+        for index in range(lengths[count]):
+            chains[count * length + index] = queue[index]
+        count += 1
+    return chains[: count * length].reshape(count, length), lengths[:count]

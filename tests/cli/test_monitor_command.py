@@ -1,0 +1,150 @@
+import json
+import shutil
+from pathlib import Path
+
+import filelock
+import polars as pl
+import pytest
+from made_up import NAMES, OPTIONS, export
+
+import cellfield
+from cellfield.report import outputs
+
+KPIS, NEIGHBOURS, CELLS = export(hours=420)
+TIMES = KPIS["time"].unique(maintain_order=True).to_list()
+REGION = [NAMES[6 * row + column] for row in range(4) for column in range(3)]
+
+
+def at(*hours):
+    return pl.col("time").is_in([TIMES[hour] for hour in hours])
+
+
+# After two weeks of history: a congested region at night, then a cell that sleeps through an evening.
+ASLEEP = at(*range(352, 358)) & (pl.col("cell") == "C20")
+NEW = KPIS[336 * 36 :].with_columns(
+    prb=pl.when(at(340, 341, 342) & pl.col("cell").is_in(REGION))
+    .then(1.0)
+    .when(ASLEEP)
+    .then(0.0)
+    .otherwise("prb"),
+    users=pl.when(ASLEEP).then(0.0).otherwise("users"),
+)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    analysis = cellfield.analyze(KPIS[: 336 * 36], neighbours=NEIGHBOURS, cells=CELLS, **OPTIONS)
+    return cellfield.write_outputs(analysis, tmp_path_factory.mktemp("model")).with_name("model.cellfield")
+
+
+@pytest.fixture
+def monitor(run, model, tmp_path, monkeypatch):
+    """Runs the command on a table, and gives its exit status and its JSON."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(table, out="out", model=model):
+        table.write_csv("new.csv")
+        status, text = run("monitor", model, "new.csv", "--out", out, "--json")
+        return status, json.JSONDecoder().raw_decode(text)[0]
+
+    return command
+
+
+def files_in(folder):
+    return {name: Path(folder, name).read_bytes() for name in ("incidents.csv", "alarms.csv")}
+
+
+def test_hour_by_hour_gives_the_incidents_of_all_at_once(monitor):
+    status, summary = monitor(NEW.filter(at(*range(336, 368))), "whole")
+    found = {each["kind"]: each for each in summary["incidents"] if each["clear"]}
+    assert status == 1 and set(found) == {"regional", "sleeping"}
+    assert (found["regional"]["start"], found["regional"]["end"]) == (TIMES[340], TIMES[342])
+    assert len(set(found["regional"]["cells"]) ^ set(REGION)) <= 3
+    assert (found["sleeping"]["cells"], found["sleeping"]["end"]) == (["C20"], TIMES[357])
+    statuses = [monitor(NEW.filter(at(hour)), "hourly")[0] for hour in range(336, 368)]
+    assert files_in("hourly") == files_in("whole")
+    alarms = [TIMES[336 + index] for index, status in enumerate(statuses) if status]
+    assert alarms == pl.read_csv("whole/alarms.csv")["time"].to_list()
+
+
+def test_reruns_overlaps_and_late_exports_change_nothing(monitor):
+    monitor(NEW.filter(at(*range(336, 348))), "whole")
+    assert monitor(NEW.filter(at(*range(336, 341))))[0] == 1
+    status, again = monitor(NEW.filter(at(*range(336, 341))))
+    assert (status, again["scored"]) == (1, 0)
+    monitor(NEW.filter(at(342, 343)))
+    half = pl.col("cell").is_in(NAMES[:12])
+    assert [each["kind"] for each in monitor(NEW.filter(at(341), half))[1]["incidents"]] == ["missing"]
+    monitor(NEW.filter(at(341), ~half))
+    status, overlap = monitor(NEW.filter(at(*range(340, 348))))
+    assert (status, overlap["scored"]) == (0, 4)
+    assert files_in("out") == files_in("whole")
+
+
+def test_an_hour_that_comes_days_late_is_still_judged(monitor):
+    monitor(NEW.filter(at(*range(360, 400))))
+    assert monitor(NEW.filter(at(341)))[0] == 1
+    assert pl.read_csv("out/alarms.csv")["time"][0] == TIMES[341]
+
+
+def test_new_and_retired_cells_are_reported_and_the_rest_scored(monitor):
+    renamed = NEW.with_columns(pl.col("cell").replace("C27", "fresh"))
+    status, summary = monitor(renamed.filter(at(337)))
+    assert (status, summary["new_cells"], summary["retired_cells"]) == (0, ["fresh"], ["C27"])
+    assert monitor(renamed.filter(at(340)))[0] == 1
+
+
+def test_drift_is_told_from_an_incident(monitor):
+    assert not monitor(NEW, "steady")[1]["refit"]["advised"]
+    worse = NEW.with_columns(prb=pl.when(pl.int_range(pl.len()) % 7 == 0).then(1.0).otherwise("prb"))
+    assert "where the model expects" in monitor(worse)[1]["refit"]["reasons"][-1]
+
+
+def test_a_refit_keeps_the_earlier_incidents(monitor):
+    monitor(NEW.filter(at(340)))
+    cellfield.write_outputs(cellfield.analyze(KPIS[: 300 * 36], neighbours=NEIGHBOURS, **OPTIONS), "refit")
+    monitor(NEW.filter(at(341)), model="refit/model.cellfield")
+    assert pl.read_csv("out/incidents.csv").select("start", "end").rows() == [(TIMES[340], TIMES[341])]
+
+
+def test_one_hour_is_read_as_the_history_was(monitor):
+    def day_first(table):
+        return table.with_columns(pl.col("time").str.to_datetime().dt.strftime("%d/%m/%Y %H:%M"))
+
+    options = OPTIONS | {"load": None, "bad": None, "cluster": ["prb"], "states": 2}
+    cellfield.write_outputs(cellfield.analyze(day_first(KPIS), neighbours=NEIGHBOURS, **options), "clustered")
+    hour = KPIS.filter(at(29)).with_columns(prb=0.9)
+    status, summary = monitor(day_first(hour), model="clustered/model.cellfield")
+    assert (status, summary["last_time"], summary["incidents"][0]["bad"]) == (1, "2026-03-03 05:00", 36)
+
+
+def test_errors_exit_with_2_and_leave_the_state_whole(monitor, model, monkeypatch):
+    monitor(NEW.filter(at(340)))
+    state, hour = Path("out/state.cellfield").read_bytes(), NEW.filter(at(341))
+    shutil.copytree("out", "cut")
+    Path("cut/state.cellfield").write_bytes(state[:-40])
+    monkeypatch.setattr(outputs, "_LOCK_WAIT_S", 0)
+    with filelock.FileLock("out/.lock"):
+        results = {"Another run": monitor(hour)}
+    results |= {
+        '"prb"': monitor(hour.drop("prb")),
+        "No cell of this export": monitor(hour.with_columns(pl.col("cell") + "x")),
+        "cut short": monitor(hour, "cut"),
+        "no earlier run": monitor(hour, model.parent),
+        "not a cellfield model": monitor(hour, model="out/state.cellfield"),
+        "no monitor": monitor(hour, model=Path(__file__).parents[1] / "analysis/format_1.cellfield"),
+    }
+    monkeypatch.setattr(outputs, "monitor_page", lambda _: 1 / 0)
+    results["division"] = monitor(hour)
+    for words, (status, summary) in results.items():
+        assert (status, summary["status"]) == (2, "error") and words in summary["error"]
+    assert Path("out/state.cellfield").read_bytes() == state
+
+
+def test_the_stored_formats_still_open_and_go_on(monitor, run):
+    stored = Path(__file__).parents[1] / "analysis"
+    Path("out").mkdir()
+    shutil.copy(stored / "state_1.cellfield", "out/state.cellfield")
+    NEW.filter(at(341, 342)).write_csv("new.csv")
+    status, text = run("monitor", stored / "format_2.cellfield", "new.csv", "--out=out")
+    assert status == 1 and f"regional: {TIMES[340]} to 06:00" in text
