@@ -12,7 +12,6 @@ import numba
 import numpy as np
 
 from cellfield.radio import Simulator, preset, simulate
-from cellfield.radio.coverage import survey
 from cellfield.scenarios import read_scenario
 
 USERS, DROPS = 1000, 100
@@ -89,12 +88,12 @@ def downlink_sinr():
     scenario = preset("lte-macro").with_settings(
         {"layout.cells": cells}, antenna=antenna, frequency_mhz=1000 * GHZ, min_coupling_loss_db=0
     )
-    world = Simulator(scenario).world
+    simulator = Simulator(scenario)
     drops = np.random.default_rng(0).uniform(-1100, 1100, (2 * DROPS * USERS, 2))
     drops = drops[np.linalg.norm(drops[:, None] - sites_m, axis=2).min(axis=1) > 35]
     drops = drops[: DROPS * USERS].reshape(DROPS, USERS, 2)
     tools = {
-        "cellfield": lambda users_m: survey(world, users_m).sinr_db,
+        "cellfield": lambda users_m: simulator.survey(users_m).sinr_db,
         "NumPy": lambda users_m: numpy_sinr_db(sites_m, users_m),
     }
     try:
@@ -107,10 +106,8 @@ def downlink_sinr():
     ours_s, ours_db = results["cellfield"]
     print(f"Downlink SINR of 57 cells and {USERS:,} users, a call for each snapshot")
     for name, (seconds, sinr_db) in results.items():
-        gap_db = np.abs(sinr_db - ours_db).max()
-        print(
-            f"  {name:10}{DROPS / seconds:8,.0f} a second, {seconds / ours_s:5.1f} times ours, within {gap_db:.4f} dB"
-        )
+        gap = f"within {np.abs(sinr_db - ours_db).max():.4f} dB"
+        print(f"  {name:10}{DROPS / seconds:8,.0f} a second, {seconds / ours_s:5.1f} times ours, {gap}")
 
 
 def timed_run(label, scenario, snapshots, repeats=3):
@@ -121,8 +118,8 @@ def timed_run(label, scenario, snapshots, repeats=3):
         2**20 if sys.platform == "darwin" else 2**10
     )
     print(
-        f"{label}: {len(result.cells):,} cells, {result['users'].sum(axis=1).mean():,.0f} users, {snapshots:,} "
-        f"snapshots, load {load:.2f}: {seconds:.2f} s, peak so far {peak_mib:,.0f} MiB"
+        f"{label}: {len(result.cells):,} cells, {result['users'].sum(axis=1).mean():,.0f} users, "
+        f"{snapshots:,} snapshots, load {load:.2f}: {seconds:.2f} s, peak so far {peak_mib:,.0f} MiB"
     )
 
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from cellfield.report import write_outputs as write_outputs
     from cellfield.report.ising_page import write_ising_reproduction as write_ising_reproduction
     from cellfield.reproduce import reproduce_ising as reproduce_ising
+    from cellfield.report.simulation_outputs import write_simulation as write_simulation
+    from cellfield.scenarios import read_scenario as read_scenario
     from cellfield.tables import Source as Source
     from cellfield.tables import read_network as read_network
     from cellfield.tables import read_observations as read_observations
@@ -42,6 +44,8 @@ _HOMES = {
     "Scenario": "radio",
     "preset": "radio",
     "simulate": "radio",
+    "read_scenario": "scenarios",
+    "write_simulation": "report.simulation_outputs",
     "Source": "tables",
     "read_network": "tables",
     "read_observations": "tables",

@@ -36,7 +36,7 @@ def demo_scenario() -> Scenario:
 
 
 def write_demo_inputs(folder: Path) -> Settings:
-    """Write three weeks of counters, a cell list and a neighbour list. Returns the settings that analyse them."""
+    """Write three weeks of counters, and cell and neighbour lists. Returns the settings that analyse them."""
     simulator = Simulator(demo_scenario())
     cells = simulator.cell_table().select("cell", "site", pl.col("x_m", "y_m").round(), "azimuth_deg")
     counters = pl.concat(block.table() for block in simulator.blocks(_HOURS))

@@ -13,14 +13,14 @@ def demo(
         "demo-output"
     ),
 ) -> None:
-    """Make up a network's exports, and analyse them."""
+    """Simulate an LTE network with an incident, and analyse its exports."""
     from cellfield.analysis import write_demo_inputs
     from cellfield.cli.terminal import print_line, progress_bars
     from cellfield.report import check_outputs
 
     check_outputs(out)
     with progress_bars() as progress:
-        progress("Making up a network", 0)
+        progress("Simulating a network", 0)
         settings = write_demo_inputs(out / "input")
-    print_line(f"made up by cellfield, in {out / 'input'}", "Synthetic data,")
+    print_line(f"simulated by cellfield, in {out / 'input'}", "Synthetic data,")
     run_analysis(settings, out)

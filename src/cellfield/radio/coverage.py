@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from cellfield.arrays import Floats, Ints
 from cellfield.compute import kernel
@@ -51,8 +52,6 @@ def survey(world: World, positions_m: Floats) -> Survey:
 
 def raster(world: World, pixels: int = 280) -> Raster:
     """Survey the whole network, with this many pixels along its longer side."""
-    from scipy.spatial import KDTree
-
     cells, layout = world.cells, world.scenario.layout
     margin_m = (
         reach_m(world.scenario) if layout.cells else layout.site_spacing_m * (0.6 + layout.jitter_share)

@@ -86,7 +86,7 @@ def _whole_area(scenario: Scenario, cells: Cells, per_cell: int) -> tuple[Floats
         borders[sites, : offsets_m.shape[1]] = 2 * offsets_m / (offsets_m**2).sum(axis=2, keepdims=True)
     nearness = np.full(len(site), 1 / reach_m(scenario))
     for border in borders.transpose(1, 0, 2):
-        nearness = np.maximum(nearness, np.einsum("pi,pi->p", rays, np.repeat(border, counts, axis=0)))
+        nearness = np.maximum(nearness, np.einsum("pi,pi->p", rays, border.take(site, axis=0)))
     inner_m2 = scenario.traffic.min_distance_m**2
     ring_m2 = np.maximum(nearness**-2 - inner_m2, 1)
     positions_m = cells.positions_m[firsts][site] + rays * np.sqrt(inner_m2 + depth * ring_m2)[:, None]
@@ -103,8 +103,8 @@ def _hot_spot(spot: HotSpot, cells: Cells, count: int, usual_reach_m: float) -> 
     away_m = np.linalg.norm(cells.positions_m - centre_m, axis=1).min()
     if away_m > 3 * usual_reach_m:
         raise InputError(
-            f"traffic.hot_spots: the one at x_m = {spot.x_m:g} and y_m = {spot.y_m:g} is {away_m / 1000:,.1f} km "
-            "from the nearest site. Use the metres of the cell table that simulate writes, or name a cell."
+            f"traffic.hot_spots: the one at ({spot.x_m:g}, {spot.y_m:g}) is {away_m / 1000:,.1f} km from the "
+            "nearest site. Use the metres of the cell table that simulate writes, or name a cell."
         )
     turns, depth = (0.5 + np.arange(count) * _STEPS) % 1
     positions_m = centre_m + _directions(turns) * spot.radius_m * np.sqrt(depth)[:, None]

@@ -135,7 +135,7 @@ def build_hearing(cells: Cells, count: int) -> Hearing:
     for carrier in np.unique(cells.carrier):
         members = np.flatnonzero(cells.carrier == carrier)
         sites = np.unique(cells.site[members])
-        found: Ints = np.tile(members, (len(sites), 1))
+        found: Ints = np.broadcast_to(members, (len(sites), len(members)))
         if len(members) > count:
             found = cells.nearest(members, cells.positions_m[cells.first_of_site[sites]], count)[0]
         order = np.lexsort((found, cells.height_m[found], cells.site[found]))

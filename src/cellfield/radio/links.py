@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cellfield.arrays import Floats, Ints
-from cellfield.compute import kernel
+from cellfield.compute import inline_kernel, kernel
 from cellfield.radio import shadowing
 from cellfield.radio.layout import Cells, build_hearing
 from cellfield.radio.propagation import ONE_SLOPE, TRAITS, loss_terms, path_loss_db, sight_probability
@@ -45,10 +45,7 @@ class Links(NamedTuple):
     other_gain: Floats
 
 
-class _Antennas(NamedTuple):
-    azimuth_deg: Floats
-    tilt_deg: Floats
-    gain_dbi: Floats
+class _Pattern(NamedTuple):
     horizontal_db_per_deg2: float
     vertical_db_per_deg2: float
     front_to_back_db: float
@@ -58,6 +55,7 @@ class _Antennas(NamedTuple):
 
 class _Paths(NamedTuple):
     masts_m: Floats
+    antennas: Floats  # (N, 3) azimuth and tilt in degrees, and gain in dBi.
     mast: Ints
     images_m: Floats
     terms: Floats
@@ -82,10 +80,7 @@ class Channel:
         sd_db = traits.shadowing_sd_db if settings.shadowing_sd_db is None else [settings.shadowing_sd_db] * 3
         self.hearing = build_hearing(cells, scenario.layout.heard_cells)
         self.n_masts = int(cells.mast.max()) + 1
-        self._antennas = _Antennas(
-            cells.azimuth_deg,
-            cells.tilt_deg,
-            cells.gain_dbi,
+        self._pattern = _Pattern(
             12 / antenna.horizontal_beamwidth_deg**2,
             12 / antenna.vertical_beamwidth_deg**2,
             float(antenna.front_to_back_db),
@@ -94,6 +89,7 @@ class Channel:
         )
         self._paths = _Paths(
             masts_m=np.column_stack([cells.positions_m, cells.height_m]).astype(np.float32),
+            antennas=np.column_stack([cells.azimuth_deg, cells.tilt_deg, cells.gain_dbi]).astype(np.float32),
             mast=cells.mast,
             images_m=cells.images_m.astype(np.float32),
             terms=loss_terms(settings, cells.height_m),
@@ -149,7 +145,7 @@ class Channel:
         seated = np.ones((len(places), n_slots), dtype=np.float32)
         _seat(np.ascontiguousarray(places), group, (np.cumsum(n_tiles) - n_tiles) * WIDTH, links.user, seated)
         pixels, drawn = np.empty(WIDTH, dtype=np.int64), np.empty(WIDTH, dtype=np.float32)
-        _fill_gains(paths, self._antennas, seated, tile_instant, maps, links, pixels, drawn)
+        _fill_gains(paths, self._pattern, seated, tile_instant, maps, links, pixels, drawn)
         _choose_servers(links, tile_instant, power_w.astype(np.float32), 10 ** (-window_db / 10))
         return links
 
@@ -167,7 +163,7 @@ def _seat(places: Floats, group: Ints, next_slot: Ints, user: Ints, seated: Floa
 @kernel
 def _fill_gains(
     paths: _Paths,
-    antennas: _Antennas,
+    pattern: _Pattern,
     places: Floats,
     instant: Ints,
     maps: Ints,
@@ -175,7 +171,8 @@ def _fill_gains(
     pixels: Ints,
     drawn: Floats,
 ) -> None:
-    masts_m, gains = paths.masts_m, links.other_gain
+    masts_m, antennas, gains = paths.masts_m, paths.antennas, links.other_gain
+    field, terms, images_m = paths.field, paths.terms, paths.images_m
     for tile in range(len(gains)):
         slot, now = tile * WIDTH, instant[tile]
         for lane in range(WIDTH):
@@ -183,7 +180,7 @@ def _fill_gains(
             pixels[lane] = math.floor(places[Y, slot + lane] * paths.pixels_per_m) * SIDE + column
         x, y, user_m = load(places, (X, slot)), load(places, (Y, slot)), load(places, (HEIGHT, slot))
         wall_db, depth_m = load(places, (WALL_LOSS, slot)), load(places, (DEPTH, slot))
-        shared = paths.shared_part * _read_field(paths.field, 0, pixels, maps[now, -1], drawn)
+        shared = paths.shared_part * _read_field(field, 0, pixels, maps[now, -1], drawn)
         loss_db = bearing_deg = dip_deg = dip_sine = chance = convert(paths.sight, np.float32)
         last = -1
         for rank in range(gains.shape[1]):
@@ -195,36 +192,37 @@ def _fill_gains(
             if last < 0 or paths.mast[cell] != paths.mast[last] or masts_m[cell, 2] != masts_m[last, 2]:
                 last, offset = cell, maps[now, paths.mast[cell]]
                 east, north = x - masts_m[cell, 0], y - masts_m[cell, 1]
-                east, north, ground2 = _nearest_image(east, north, paths.images_m)
+                east, north, ground2 = _nearest_image(east, north, images_m)
                 drop_m, lg_ground = masts_m[cell, 2] - user_m, 0.5 * lg(ground2)
                 ground_m, lg_direct = power_of_ten(lg_ground), 0.5 * lg(ground2 + drop_m * drop_m)
                 bearing_deg, dip_deg = angle_deg(east, north), angle_deg(drop_m, ground_m)
-                if antennas.elements > 1:
+                if pattern.elements > 1:
                     dip_sine = drop_m * power_of_ten(0 - lg_direct)
                 family, sd_db = paths.family, convert(paths.sd_hidden_db, np.float32)
                 if family == ONE_SLOPE:
-                    loss_db = paths.terms[cell, 0] + paths.terms[cell, 1] * lg_ground
+                    loss_db = terms[cell, 0] + terms[cell, 1] * lg_ground
                 else:
                     in_sight = chance > 0.5
                     if math.isnan(paths.sight):
                         # Half the field away, the values are independent of the shadowing.
-                        level = _read_field(paths.field, 1, pixels, offset + PIXELS // 2, drawn)
+                        level = _read_field(field, 1, pixels, offset + PIXELS // 2, drawn)
                         in_sight = level < sight_probability(family, ground_m - depth_m, user_m)
-                    seen, hidden = path_loss_db(
-                        family, paths.terms, cell, ground_m, lg_direct, drop_m, user_m
-                    )
+                    seen, hidden = path_loss_db(family, terms, cell, ground_m, lg_direct, drop_m, user_m)
                     loss_db = where(in_sight, seen, hidden)
                     sd_db = where(depth_m > 0, paths.sd_indoors_db, where(in_sight, paths.sd_seen_db, sd_db))
-                own = paths.own_part * _read_field(paths.field, 0, pixels, offset, drawn)
-                loss_db += sd_db * (shared + own) + wall_db
-            gain_db = antennas.gain_dbi[cell] - loss_db
-            if not math.isnan(antennas.azimuth_deg[cell]):
-                off_deg = bearing_deg - antennas.azimuth_deg[cell]
-                gain_db += _pattern_db(antennas, antennas.tilt_deg[cell], off_deg, dip_deg, dip_sine)
+                loss_db += wall_db
+                if paths.sd_hidden_db > 0:
+                    loss_db += sd_db * (
+                        shared + paths.own_part * _read_field(field, 0, pixels, offset, drawn)
+                    )
+            gain_db = antennas[cell, 2] - loss_db
+            if not math.isnan(antennas[cell, 0]):
+                off_deg = bearing_deg - antennas[cell, 0]
+                gain_db += _pattern_db(pattern, antennas[cell, 1], off_deg, dip_deg, dip_sine)
             store(gains, (tile, rank, 0), power_of_ten(0.1 * _at_most(gain_db, paths.max_gain_db)))
 
 
-@kernel
+@inline_kernel
 def _read_field(field: Floats, row: int, pixels: Ints, offset: int, drawn: Floats) -> Vector:
     for lane in range(WIDTH):
         drawn[lane] = field[row, (pixels[lane] + offset) & (PIXELS - 1)]
@@ -251,18 +249,18 @@ def _nearest_image(east: Vector, north: Vector, images_m: Floats) -> tuple[Vecto
 
 @kernel
 def _pattern_db(
-    antennas: _Antennas, tilt_deg: float, off_deg: Vector, dip_deg: Vector, dip_sine: Vector
+    pattern: _Pattern, tilt_deg: float, off_deg: Vector, dip_deg: Vector, dip_sine: Vector
 ) -> Vector:
     """A single element is tilted itself. A column, at half a wavelength, is steered by its phases."""
     off_deg -= 360 * rounded(off_deg * (1 / 360))
-    below_deg = dip_deg - (tilt_deg if antennas.elements == 1 else 0.0)
-    vertical_db = _at_most(antennas.vertical_db_per_deg2 * below_deg * below_deg, antennas.side_lobe_db)
-    horizontal_db = antennas.horizontal_db_per_deg2 * off_deg * off_deg
-    pattern_db = 0 - _at_most(horizontal_db + vertical_db, antennas.front_to_back_db)
-    if antennas.elements > 1:
+    below_deg = dip_deg - (tilt_deg if pattern.elements == 1 else 0.0)
+    vertical_db = _at_most(pattern.vertical_db_per_deg2 * below_deg * below_deg, pattern.side_lobe_db)
+    horizontal_db = pattern.horizontal_db_per_deg2 * off_deg * off_deg
+    pattern_db = 0 - _at_most(horizontal_db + vertical_db, pattern.front_to_back_db)
+    if pattern.elements > 1:
         phase = absolute(dip_sine - math.sin(math.radians(tilt_deg))) * 0.5 + 1e-7
-        amplitude = sine_size(phase * antennas.elements) / (sine_size(phase) + 1e-12)
-        pattern_db += 10 * lg(amplitude * amplitude * (1 / antennas.elements) + 1e-9)
+        amplitude = sine_size(phase * pattern.elements) / (sine_size(phase) + 1e-12)
+        pattern_db += 10 * lg(amplitude * amplitude * (1 / pattern.elements) + 1e-9)
     return pattern_db
 
 

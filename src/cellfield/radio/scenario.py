@@ -5,7 +5,16 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NaiveDatetime, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NaiveDatetime,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
 
 from cellfield.radio.overrides import overridden, validated
 
@@ -23,6 +32,13 @@ Coordinate = Annotated[float, Field(ge=-1e8, le=1e8)]
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _check_truth_value(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise PydanticCustomError("truth_value", "It is not a setting of true or false")
+        return value
 
 
 class Cell(Section):
@@ -170,7 +186,7 @@ class Umts(Section):
     max_link_power_dbm: Power = 33
     dl_control_range_db: Decibels = 25
     max_user_power_dbm: Power = 21
-    ul_control_range_db: Decibels = 65
+    ul_control_range_db: Decibels = 71
     cell_noise_dbm: float = Field(default=-103, ge=-150, le=-50)
     user_noise_dbm: float = Field(default=-99, ge=-150, le=-50)
     orthogonality: Share = 0.6
@@ -244,12 +260,31 @@ class Scenario(Section):
         return self.time.instants if self.mode == "static" else 1
 
     @model_validator(mode="after")
-    def _check_together(self) -> Self:
+    def _check_mode(self) -> Self:
         if self.mode == ("mean" if self.technology == "umts" else "dynamic"):
             other = "dynamic" if self.technology == "umts" else "mean"
             raise ValueError(f'mode cannot be "{self.mode}" for {self.technology}. Use "static" or "{other}"')
         if self.mode == "dynamic" and self.time.step_s > min(s.holding_time_s for s in self.services) / 5:
             raise ValueError("time.step_s must be at most a fifth of every service's holding_time_s")
+        return self
+
+    @model_validator(mode="after")
+    def _check_technology(self) -> Self:
+        """A setting that this technology would ignore is a mistake."""
+        is_umts = self.technology == "umts"
+        unread = ["bit_rate_mbps"] if is_umts else ["ul_sir_target_db", "dl_sir_target_db"]
+        other_radio = self.lte if is_umts else self.umts
+        for prefix, section, settings in [
+            ("lte." if is_umts else "umts.", other_radio, list(type(other_radio).model_fields)),
+            *(("", service, unread) for service in self.services),
+        ]:
+            for name in settings:
+                if getattr(section, name) != type(section).model_fields[name].default:
+                    raise ValueError(f"{prefix}{name} has no effect on {self.technology}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_services(self) -> Self:
         names = [service.name for service in self.services]
         if len(set(names)) < len(names):
             raise ValueError("services need different names")

@@ -9,12 +9,14 @@ from typing import Any
 import numba
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from cellfield.arrays import Floats, Ints
 from cellfield.compute import Progress, map_threads
 from cellfield.errors import CellfieldWarning, InputError, nearest_choice
 from cellfield.radio import umts
 from cellfield.radio.counters import ADDITIVE, counters, summands
+from cellfield.radio.coverage import Survey, survey
 from cellfield.radio.instants import LINKS_AT_ONCE, Columns, solve_instants, warm_up_steps
 from cellfield.radio.presets import preset
 from cellfield.radio.scenario import Scenario
@@ -22,6 +24,7 @@ from cellfield.radio.world import World
 
 _BATCHES_PER_BLOCK = 16
 _DYNAMIC_BLOCK_WARM_UPS = 4
+_MAX_BLOCK_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,8 @@ class Simulator:
         self.scenario, self.world = scenario, World(scenario)
         n_instants = _BATCHES_PER_BLOCK * LINKS_AT_ONCE / self.world.links_per_instant
         if scenario.mode == "dynamic":
-            n_instants = _DYNAMIC_BLOCK_WARM_UPS * warm_up_steps(scenario)
+            most = _MAX_BLOCK_ROWS / len(self.world.cells) * scenario.instants
+            n_instants = min(_DYNAMIC_BLOCK_WARM_UPS * warm_up_steps(scenario), most)
         self.block_size = max(1, int(n_instants / scenario.instants))
 
     def block(self, number: int, snapshots: int, seed: int = 0, *, mobiles: bool = False) -> Snapshots:
@@ -131,6 +135,13 @@ class Simulator:
                 if progress:
                     progress((block.numbers[-1] + 1) / snapshots)
                 yield block
+
+    def survey(self, positions_m: ArrayLike) -> Survey:
+        """The best cell, its level and the full-load SINR at (P, 2) places outdoors, with no shadowing."""
+        places_m = np.asarray(positions_m, dtype=float)
+        if places_m.ndim != 2 or places_m.shape[1] != 2 or not np.isfinite(places_m).all():
+            raise InputError("positions_m must hold a finite x and y in each row.")
+        return survey(self.world, places_m)
 
     def cell_table(self) -> pl.DataFrame:
         """A row for each cell, which `analyze` takes as its cells file."""
