@@ -1,6 +1,6 @@
 """What the monitor finds, how often it is wrong, and how fast it is, beside the usual detectors.
 
-Usage: python benchmarks/monitoring.py [power | false-alarms | history | real | speed]... [SEEDS]
+Usage: python benchmarks/monitoring.py [power | false-alarms | history | slow | real | speed]... [SEEDS]
 
 `real` reads the folder that CELLFIELD_DATA names.
 """
@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.special import expit, xlogy
@@ -22,7 +23,13 @@ import cellfield
 
 NODES, COUPLING, PATCH, HISTORY, RATE = 400, 0.18, 20, 1000, 0.01
 # The monitor's constants were chosen on lower seeds.
-FIRST_SEED = 100
+FIRST_SEED = 200
+WORLDS = {
+    "Geometric": ("geometric", 0.9),
+    "Nearest": ("nearest", 0.9),
+    "Nearest, quiet": ("nearest", 1.1),
+    "Lattice": ("lattice", 0.9),
+}
 
 
 class World:
@@ -50,9 +57,8 @@ class World:
         """States and loads, and {row: nodes} of faults that start `every` so many rows."""
         loads, faults = self.loads(hours), {}
         felt = loads + hidden
-        for start in self.rng.integers(every - lasting + 1, size=hours // every if field else 0) + np.arange(
-            0, hours // every * every if field else 0, every
-        ):
+        for earliest in range(0, hours, every) if field else ():
+            start = earliest + int(self.rng.integers(every - lasting + 1))
             nodes = self.tree.query(self.tree.data[self.rng.integers(len(self.size))], PATCH)[1]
             felt[start : start + lasting, nodes] += field
             faults |= dict.fromkeys(range(start, start + lasting), nodes)
@@ -84,14 +90,17 @@ def rivals(world, states, loads):
     sizes = np.array([len(ball) for ball in balls])
     members = sparse.csr_array((np.ones(sizes.sum()), np.concatenate(balls), np.append(0, sizes.cumsum())))
 
-    def scan(states, loads):
-        seen, mean = states @ members.T, expit(weights[:, 0] + weights[:, 1] * loads) @ members.T
+    def scan(states, chances):
+        seen, mean = states @ members.T, chances @ members.T
         ratio = xlogy(seen, seen / mean) + xlogy(sizes - seen, (sizes - seen) / (sizes - mean))
         return (ratio * (seen > mean)).max(axis=1)
 
     pca, forest = PCA(10, random_state=0).fit(states), IsolationForest(random_state=0).fit(states)
     return {
-        "Scan against per-cell regression": scan,
+        "Scan against per-cell regression": lambda s, x: scan(s, expit(weights[:, 0] + weights[:, 1] * x)),
+        "Scan against the true mean field": lambda s, x: scan(
+            s, world.model.bad_probability(x, "mean_field")
+        ),
         "PCA T²": lambda s, _: (pca.transform(s) ** 2 / pca.explained_variance_).sum(axis=1),
         "PCA Q": lambda s, _: ((s - pca.inverse_transform(pca.transform(s))) ** 2).sum(axis=1),
         "IsolationForest": lambda s, _: -forest.score_samples(s),
@@ -116,8 +125,8 @@ def jaccard(named, true):
     return len(set(named) & set(true)) / len(set(named) | set(true))
 
 
-def power_run(seed, graph):
-    world = World(seed, graph)
+def power_run(seed, graph, threshold):
+    world = World(seed, graph, threshold=threshold)
     history, healthy = world.draw(HISTORY)[:2], world.draw(2000)[:2]
     monitor, others, results = world.monitor(*history), rivals(world, *history), {}
     for field in (0.75, 1.25):
@@ -138,12 +147,13 @@ def power_run(seed, graph):
 
 
 def power(seeds):
-    graphs = ("geometric", "nearest", "lattice")
-    runs = {graph: [power_run(seed, graph) for seed in seeds] for graph in graphs}
-    columns = [(graph, field) for graph in graphs for field in (0.75, 1.25)]
-    heading("Detector", *(f"{graph} {field}" for graph, field in columns))
-    for name in dict.fromkeys(name for name, _ in runs[graphs[0]][0]):
-        row(name, *(f"{np.mean([run[name, field] for run in runs[graph]]):.1%}" for graph, field in columns))
+    runs = {title: [power_run(seed, *world) for seed in seeds] for title, world in WORLDS.items()}
+    heading("Faults of 0.75 / 1.25", *WORLDS)
+    for name in dict.fromkeys(name for name, _ in runs["Lattice"][0]):
+        means = [
+            [np.mean([run[name, field] for run in each]) for field in (0.75, 1.25)] for each in runs.values()
+        ]
+        row(name, *(f"{100 * weak:.1f} / {100 * strong:.1f}" for weak, strong in means))
 
 
 def false_alarms(seeds):
@@ -167,24 +177,44 @@ def false_alarms(seeds):
             row(name, hours, *(f"{value:.2%}" for value in (np.mean(rates), min(rates), max(rates))))
 
 
+def analysed(world, states, loads):
+    hours, cells = np.indices(states.shape).reshape(2, -1)
+    kpis = pl.DataFrame({"hour": hours, "cell": cells, "load": loads.ravel(), "bad": states.ravel() * 1})
+    pairs = pl.DataFrame(world.network.edges, schema=["cell", "neighbour"])
+    return cellfield.analyze(kpis, time="hour", cell="cell", load="load", bad="bad > 0", neighbours=pairs)
+
+
 def history(seeds):
-    heading("Case", "Found", "False alarms")
-    results = {}
+    heading(
+        "Faults of 1.25 in a tenth of the hours", "Found", "False alarms", "J at first", "J after the refit"
+    )
+    for title, (graph, threshold) in WORLDS.items():
+        results = []
+        for seed in seeds:
+            world = World(seed, graph, threshold=threshold)
+            states, loads, faults = world.draw(HISTORY, 1.25, every=10)
+            analysis, rows = analysed(world, states, loads), list(faults)
+            alarms = analysis.scores["alarm"].to_numpy()
+            couplings = (
+                np.mean(fit.model.coupling)
+                for fit in (cellfield.fit(world.network, states, loads), analysis.fit)
+            )
+            results.append([alarms[rows].mean(), np.delete(alarms, rows).mean(), *couplings])
+        found, false, first, second = np.mean(results, axis=0)
+        row(title, f"{found:.0%}", f"{false:.1%}", f"{first:.3f}", f"{second:.3f}")
+
+
+def slow(seeds):
+    heading("Faults of 0.35 that last 12 hours", "Found", "False alarms")
+    results = {"With the slow alarm": [], "Without it": []}
     for seed in seeds:
         world = World(seed)
-        for field in (1.25, 2.0):
-            states, loads, faults = world.draw(HISTORY, field, every=10)
-            alarms = world.monitor(states, loads).score(states, loads)["alarm"].to_numpy()
-            found = alarms[list(faults)].mean(), np.delete(alarms, list(faults)).mean()
-            results.setdefault(f"Faults of {field} in a tenth of the history", []).append(found)
-        monitor = world.monitor(*world.draw(HISTORY)[:2])
         states, loads, faults = world.draw(2400, 0.35, every=48, lasting=12)
-        scores, rows = monitor.score(states, loads), np.array(list(faults))
-        for name, kinds in (("", ["slow", "regional"]), (", without the slow alarm", ["regional"])):
+        scores, rows = world.monitor(*world.draw(HISTORY)[:2]).score(states, loads), list(faults)
+        for values, kinds in zip(results.values(), (["slow", "regional"], ["regional"]), strict=True):
             alarms = scores["kind"].is_in(kinds).fill_null(False).to_numpy()
-            there = [alarms[r] and jaccard(scores["cells"][int(r)], faults[r]) > 0 for r in rows]
-            found = np.reshape(there, (-1, 12)).any(axis=1).mean(), np.delete(alarms, rows).mean()
-            results.setdefault(f"Faults of 0.35 that last 12 hours{name}", []).append(found)
+            there = [alarms[at] and jaccard(scores["cells"][at], faults[at]) > 0 for at in rows]
+            values.append([np.reshape(there, (-1, 12)).any(axis=1).mean(), np.delete(alarms, rows).mean()])
     for name, values in results.items():
         row(name, *(f"{value:.1%}" for value in np.mean(values, axis=0)))
 
@@ -256,7 +286,14 @@ def heading(*cells):
 
 
 if __name__ == "__main__":
-    parts = {"power": power, "false-alarms": false_alarms, "history": history, "real": real, "speed": speed}
+    parts = {
+        "power": power,
+        "false-alarms": false_alarms,
+        "history": history,
+        "slow": slow,
+        "real": real,
+        "speed": speed,
+    }
     count = next((int(word) for word in sys.argv[1:] if word.isdigit()), 3)
     for name in [word for word in sys.argv[1:] if not word.isdigit()] or parts:
         parts[name](range(FIRST_SEED, FIRST_SEED + count))

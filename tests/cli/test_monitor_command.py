@@ -129,6 +129,9 @@ def test_errors_exit_with_2_and_leave_the_state_whole(monitor, model, monkeypatc
     results |= {
         '"prb"': monitor(hour.drop("prb")),
         "No cell of this export": monitor(hour.with_columns(pl.col("cell") + "x")),
+        "every 15 minutes": monitor(
+            pl.concat([hour, hour.with_columns(pl.col("time").str.replace(":00", ":15"))])
+        ),
         "cut short": monitor(hour, "cut"),
         "no earlier run": monitor(hour, model.parent),
         "not a cellfield model": monitor(hour, model="out/state.cellfield"),

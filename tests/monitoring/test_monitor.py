@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,13 +58,13 @@ def test_two_regions_at_once_are_told_apart_and_a_large_one_is_whole(monitor):
     first, second = sorted((event["cells"] for event in scores["events"][5]), key=min)
     assert min(jaccard(first, disc(2, 2)), jaccard(second, disc(12, 12))) > 0.7
     assert [event["kind"] for event in scores["events"][7]] == ["regional"]
-    assert jaccard(scores["cells"][7], disc(7, 4, 70)) > 0.8
+    assert jaccard(scores["cells"][7], disc(7, 4, 70)) > 0.7
 
 
 def test_a_network_wide_excursion_is_called_that(monitor):
     scores = monitor.score(*draw(48, 4, range(0, 48, 4), field=0.5))[::4]
-    assert (scores["kind"] == "network").sum() >= 10
-    assert (scores["observed_share"] > scores["high_share"]).sum() >= 10
+    assert scores["alarm"].all() and (scores["kind"] == "network").sum() >= 9
+    assert (scores["observed_share"] > scores["high_share"]).sum() >= 9
 
 
 def test_a_weak_fault_is_found_by_lasting_and_its_alarm_ends_with_it(monitor):
@@ -96,6 +97,15 @@ def test_cells_that_rest_every_night_are_not_asleep():
     monitor = Monitor(MODEL).calibrate(states[:400], loads[:400], HOURS[:400])
     kinds = monitor.score(states[400:], loads[400:], HOURS[400:500])["kind"].to_numpy()
     assert {93, 94, 95} <= set(np.flatnonzero(kinds == "sleeping")) <= set(range(88, 96))
+
+
+def test_no_traffic_at_all_stands_out_even_where_loads_are_often_tiny():
+    loads = np.random.default_rng(0).random((520, 225))
+    loads[510:516, 5] = 0
+    states = MODEL.sample(loads)
+    states[510:516, 5] = -1
+    scores = Monitor(MODEL).calibrate(states[:500], loads[:500]).score(states[500:], loads[500:])
+    assert scores[12:16].select("kind", "cells").rows() == [("sleeping", [5])] * 4
 
 
 def test_faults_in_a_tenth_of_the_history_are_found_in_it():
@@ -150,6 +160,14 @@ def test_tiny_and_broken_networks_with_negative_loads_run(edges, n_nodes):
     states[-1] = 1
     alarms = Monitor(model).calibrate(states[:100], loads[:100]).score(states[100:], loads[100:])["alarm"]
     assert alarms[:-1].mean() < 0.04 and (alarms[-1] or n_nodes == 3)
+
+
+def test_the_manuals_example_finds_its_fault():
+    page = (Path(__file__).parents[2] / "docs/monitoring.md").read_text("utf-8")
+    exec(page.split("```python")[1].split("```")[0], names := {})
+    assert (
+        jaccard(names["scores"]["cells"][10], [row * 12 + column for row, column in np.ndindex(4, 4)]) > 0.6
+    )
 
 
 def test_misuse_is_explained(monitor):

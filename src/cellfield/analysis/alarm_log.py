@@ -11,7 +11,7 @@ import polars as pl
 from cellfield.analysis.clock import Clock
 from cellfield.monitoring import Incident, join_alarms
 
-# An incident is clear if fewer than this share of healthy weeks of hours would hold one as extreme.
+# An incident is clear if under 2% of healthy weeks of hours would hold one as extreme.
 _CLEAR = 0.02 / 168
 _NAMES_IN_A_SENTENCE = 3
 _INCIDENT_COLUMNS: dict[str, Any] = {

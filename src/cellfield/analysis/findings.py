@@ -97,16 +97,17 @@ def alarm_finding(log: AlarmLog) -> Finding:
 def status_finding(log: AlarmLog, rows: Sequence[int], incidents: pl.DataFrame) -> Finding:
     """About these `rows` of the log, which hold these `incidents`."""
     question, clock = "Is the network healthy?", log.clock
-    span = clock.span(clock.labels[rows[0]], clock.labels[rows[-1]])
+    last = clock.span(*[clock.labels[rows[-1]]] * 2).lower()
+    span = f"in the {len(rows):,} {clock.unit}s to {last}" if len(rows) > 1 else f"at {last}"
     if not incidents.is_empty():
-        answer = f"Alarm: {len(incidents):,} incident{'s' * (len(incidents) > 1)} ({span})"
+        answer = f"Alarm: {len(incidents):,} incident{'s' * (len(incidents) > 1)} {span}"
         return Finding(question, answer, incidents["explanation"][0], "attention")
     judged = log.scores[list(rows)].drop_nulls("expected_share")
     if judged.is_empty():
-        return Finding(question, f"Not judged ({span})", "Too few cells have counters.", "unanswered")
+        return Finding(question, f"Not judged {span}", "Too few cells have counters.", "unanswered")
     seen, expected = (judged[name].to_numpy().mean() for name in ("observed_share", "expected_share"))
     detail = f"{seen:.1%} of cells were bad, and {expected:.1%} were expected."
-    return Finding(question, f"No alarm ({span})", detail)
+    return Finding(question, f"No alarm {span}", detail)
 
 
 def drift_finding(reasons: Sequence[str], changes: Sequence[str]) -> Finding:
@@ -134,7 +135,8 @@ def headroom_finding(stress: StressCurve | Refusal, reference: Reference | None)
     else:
         answer, reached = f"About {stress.headroom:.0%} more", stress.headroom
         low, high = (f"over {top:.0%}" if end is None else f"{end:.0%}" for end in stress.headroom_range)
-        change = f"That rises to {stress.limit:.0%} once every cell has {low} to {high} more load."
+        amount = low if low == high else f"{low} to {high}"
+        change = f"That rises to {stress.limit:.0%} once every cell has {amount} more load."
     if reached > stress.growth_seen:
         answer += ", beyond the loads seen"
         change += " The network never carried so much in these data, so this is an extrapolation."

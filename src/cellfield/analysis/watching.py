@@ -51,6 +51,7 @@ def watch(
     changes = {name: value for name, value in reading.items() if value is not None} | {"site": None}
     source = checked(Source, saved.source.model_dump() | changes)
     observations = read_observations(items, source, classifier=saved.classifier)
+    _check_period(observations, saved.monitor)
     new, new_cells, absent_cells = _in_model_order(observations, saved.model.network.names)
     before = WatchState.resumed(None if folder is None else Path(folder), saved.monitor, new)
     state = before.advanced(saved.monitor, new)
@@ -169,6 +170,19 @@ class Watch:
 
     def __repr__(self) -> str:
         return findings.verdict(self.findings)
+
+
+def _check_period(observations: Observations, monitor: Monitor) -> None:
+    """Counters of a shorter period would pass for those of a nearly idle network."""
+    dated = observations.times.dtype.kind == "M"
+    if dated != isinstance(monitor.period, np.timedelta64):
+        raise InputError("The export's times must be of the model's kind: both dates, or both numbers.")
+    step = observations.period
+    if isinstance(step, np.timedelta64) and step <= monitor.period / 2:
+        given, learnt = (period / np.timedelta64(1, "m") for period in (step, monitor.period))
+        raise InputError(
+            f"This export has a row every {given:g} minutes, but the model is for every {learnt:g}."
+        )
 
 
 def _expanded(item: Any) -> list[Any]:

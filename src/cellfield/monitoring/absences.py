@@ -9,8 +9,9 @@ from scipy.special import gammainc
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.monitoring.snapshots import Snapshots
 
-# A cell is silent at or below this share of its usual load at such a time.
-_SILENT = 0.06
+# A cell is silent at or below the first share of its usual load at such a time. At the second it is dead,
+# which is a greater surprise where loads vary widely.
+_SILENT, _DEAD = 0.06, 1e-4
 _LOAD_CLASSES = 6
 _HOURS_PER_CLASS = 3
 _CLOCK_CLASSES = 2 * 24 // _HOURS_PER_CLASS
@@ -25,12 +26,13 @@ class Habits:
     Attributes:
         load_steps: the network loads that part the kinds; empty if the clock does.
         usual_load: (C, N), NaN where there is none to speak of.
-        silent, missing: (C, N) the chances of having no traffic, and of having no counters.
+        silent, dead, missing: (C, N) the chances of having almost no traffic, none, and no counters.
     """
 
     load_steps: Floats
     usual_load: Floats
     silent: Floats
+    dead: Floats
     missing: Floats
 
     @classmethod
@@ -39,8 +41,8 @@ class Habits:
         if loads is not None and not history.dated:
             steps = np.quantile(_network_load(loads), np.arange(1, _LOAD_CLASSES) / _LOAD_CLASSES)
         shape = (_CLOCK_CLASSES if history.dated else len(steps) + 1, history.labels.shape[1])
-        habits = cls(steps, np.full(shape, np.nan, np.float32), *np.empty((2, *shape), np.float32))
-        classes, by_chance = habits.classes(history), np.zeros(shape)
+        habits = cls(steps, np.full(shape, np.nan, np.float32), *np.zeros((3, *shape), np.float32))
+        classes = habits.classes(history)
         # Loads that can be negative, as in dBm, are no traffic.
         if loads is not None and not np.any(loads < 0):
             sums, squares, counts = np.zeros((3, *shape))
@@ -52,13 +54,21 @@ class Habits:
             habits.usual_load[:] = np.where(counts, sums / np.maximum(counts, 1), overall)
             # A load that swings widely will come near zero some day, as a gamma law of its spread says.
             steadiness = ((sums**2 + 1e-30) / np.maximum(counts * squares - sums**2, 1e-30)).clip(0.05, 50)
-            by_chance = gammainc(steadiness, _SILENT * steadiness)
-            by_chance[habits.usual_load < _SILENT * overall.mean()] = 1  # Too little traffic to be missed.
-        absent = np.empty((2, *history.labels.shape), bool)
-        for row, (_, silent, missing) in enumerate(habits.absences(history)):
-            absent[:, row] = silent, missing
-        habits.silent[:], habits.missing[:] = (_habit(each, classes, shape[0]) for each in absent)
-        habits.silent[:] = np.maximum(habits.silent, by_chance)
+            for chances, level in ((habits.silent, _SILENT), (habits.dead, _DEAD)):
+                chances[:] = gammainc(steadiness, level * steadiness)
+        absent = np.empty((3, *history.labels.shape), bool)
+        for row, (_, *masks) in enumerate(habits.absences(history)):
+            absent[:, row] = masks
+        for chances, events in zip((habits.silent, habits.dead, habits.missing), absent, strict=True):
+            np.maximum(chances, _habit(events, classes, shape[0]), out=chances)
+        # The smaller a load, the more often it vanishes, so cells learn from those with a load like theirs.
+        usual = np.nan_to_num(habits.usual_load / (np.nan_to_num(habits.usual_load).mean() + 1e-30))
+        alike = np.digitize(usual, 2.0 ** np.arange(-6, 3))
+        for chances in (habits.silent, habits.dead):
+            floor = 1.0
+            for group in (alike == number for number in np.unique(alike)):
+                floor = min(floor, float(np.quantile(chances[group], 0.75)))
+                chances[group] = np.maximum(chances[group], floor)
         return habits
 
     def classes(self, snapshots: Snapshots) -> Ints:
@@ -68,16 +78,16 @@ class Habits:
         day, hour = np.divmod(snapshots.week_hours, 24)
         return np.asarray((hour + 24 * (day >= 5)) // _HOURS_PER_CLASS % len(self.silent))
 
-    def absences(self, snapshots: Snapshots) -> Iterator[tuple[int, Bools, Bools]]:
-        """For each snapshot: its kind of time, and (N,) which cells are silent and which have no counters.
+    def absences(self, snapshots: Snapshots) -> Iterator[tuple[int, Bools, Bools, Bools]]:
+        """For each snapshot: its kind of time, and (N,) which cells are silent, dead, and without counters.
 
         A silent cell is never bad. Its state is often unknown, since a ratio of no calls has no value.
         """
         for row, kind in enumerate(self.classes(snapshots)):
-            unknown, quiet = ~snapshots.known[row], np.zeros(self.silent.shape[1], bool)
-            if snapshots.loads is not None:
-                quiet = snapshots.loads[row] <= _SILENT * self.usual_load[kind]
-            yield kind, quiet & (snapshots.labels[row] <= 0), unknown & ~quiet
+            loads = np.inf if snapshots.loads is None else snapshots.loads[row]
+            quiet, dead = (loads <= level * self.usual_load[kind] for level in (_SILENT, _DEAD))
+            silent = quiet & (snapshots.labels[row] <= 0)
+            yield kind, silent, silent & dead, ~snapshots.known[row] & ~quiet
 
 
 def _network_load(loads: Floats) -> Floats:
@@ -99,7 +109,8 @@ def _habit(events: Bools, classes: Ints, n_classes: int) -> Floats:
         counts[kind] += happened & kept
         exposure[kind] += kept
     common = np.median(counts.sum(axis=0) / exposure.sum(axis=0))
-    of_cell = (counts.sum(axis=0) + 30 * common + 0.02) / (exposure.sum(axis=0) + 30)
+    unseen = min((counts.sum() + 1) / events.shape[1], 0.02)
+    of_cell = (counts.sum(axis=0) + 30 * common + unseen) / (exposure.sum(axis=0) + 30)
     # The more that the kind of time explains, the less the cell's overall chance says about one kind.
     between = np.sum((counts - exposure * of_cell) ** 2 / np.maximum(exposure, 1), axis=0)
     explained = (between / (of_cell * (1 - of_cell) + 1e-9) - n_classes) / exposure.sum(axis=0)

@@ -9,12 +9,19 @@ from numpy.typing import NDArray
 from scipy.special import log_ndtr, ndtri_exp
 
 from cellfield.arrays import Bools, Floats, Ints
+from cellfield.model.pieces import band_order
 from cellfield.monitoring.absences import Habits
 from cellfield.monitoring.baseline import Baseline
 from cellfield.monitoring.counts import CountScatter
 from cellfield.monitoring.regions import Moments, Regions
 from cellfield.monitoring.snapshots import Snapshots
 from cellfield.monitoring.tails import Tail
+from cellfield.network import Network
+
+# Between these normal scores, a count passes from chance to a network-wide event.
+_FAR_OUT = (3.5, 5.0)
+# So much correlation between two halves of a network may be chance, or come from the edges between them.
+_ACROSS_THE_BORDER = 0.08
 
 
 class Expectation(NamedTuple):
@@ -45,6 +52,8 @@ class Calibration:
         novelty: (P + 1,) what a snapshot adds to the one before, for each patch and the whole network.
         known_share: the usual share of cells with a known state and load.
         freedom: how many independent snapshots the scatters rest on, as degrees of freedom.
+        shock: the variance that a shared shock adds to the count, relative to the rest, per unit of the
+            variance of independent cells.
         period: the usual step between snapshots, in seconds if they are `dated`.
         tails: one for each kind of alarm.
     """
@@ -56,6 +65,7 @@ class Calibration:
     novelty: Floats
     known_share: float
     freedom: float
+    shock: float
     period: float
     dated: bool
     tails: dict[str, Tail] = field(default_factory=dict)
@@ -70,7 +80,7 @@ class Calibration:
         used, steps = ordinary & (counts >= usual / 2), np.diff(np.unique(history.ticks))
         period = float(np.median(steps)) if len(steps) else 1.0
         empty = np.empty(0, np.float32)
-        learnt = cls([], [], habits, empty, empty, usual / known.shape[1], 1.0, period, history.dated)
+        learnt = cls([], [], habits, empty, empty, usual / known.shape[1], 1.0, 0.0, period, history.dated)
         held_out = np.empty_like(log_odds)
         for step in range(len(log_odds)):
             events = history.labels > step
@@ -84,6 +94,7 @@ class Calibration:
             )
             learnt.baselines.append(baseline)
             learnt.scatters.append(CountScatter.fit(*totals[:, used]))
+        learnt.shock = _shock(regions.model.network, history, held_out[0], used)
         patches, whole = Moments.zero(len(regions.patches)), Moments.zero(1)
         for rows in history.blocks():
             for each, use in zip(
@@ -121,8 +132,12 @@ class Calibration:
         for step, scatter in enumerate(self.scatters):
             totals = _totals(events[step], known, modelled[step])
             deviations[step] = scatter.deviation(*totals)
-            shocked[step] = _shifted(log_odds[step], known, scatter.shocked_share(*totals) * totals[1])
-            chances[step] = _shifted(log_odds[step], known, scatter.mean(totals[2]) * totals[1])
+            mean = scatter.mean(totals[2]) * totals[1]
+            chances[step] = _shifted(log_odds[step], known, mean)
+            # The shock's part of the excess is taken out of every patch. A far-out count is all shock.
+            ratio = self.shock * (chances[step] * (1 - chances[step])).sum(axis=1, dtype=float)
+            part = np.maximum(ratio / (1 + ratio), np.interp(np.abs(deviations[step]), _FAR_OUT, (0, 0.98)))
+            shocked[step] = _shifted(log_odds[step], known, mean + part * (totals[0] - mean))
         for row, deviation in enumerate(deviations.max(axis=0).tolist()):
             yield Expectation(events[:, row], chances[:, row], shocked[:, row], modelled[:, row], deviation)
 
@@ -152,7 +167,24 @@ class Calibration:
         )
 
 
-_PLAIN = ("inflation", "novelty", "known_share", "freedom", "period", "dated")
+_PLAIN = ("inflation", "novelty", "known_share", "freedom", "shock", "period", "dated")
+
+
+def _shock(network: Network, history: Snapshots, log_odds: Floats, used: Bools) -> float:
+    """From how one half of the network follows the other, which coupling hardly causes."""
+    sides = np.eye(2, dtype=np.float32)[np.argsort(band_order(network)) * 2 // network.n_nodes]
+    excess, variance = np.empty((2, len(history), 2))
+    for rows in history.blocks():
+        chances, known = _chances(log_odds[rows]), history.known[rows]
+        excess[rows] = (((history.labels[rows] > 0) - chances) * known) @ sides
+        variance[rows] = (chances * (1 - chances) * known) @ sides
+    scores = (excess / np.sqrt(variance + 1))[used]
+    # Clipping keeps incidents from deciding it.
+    limit = 3 * np.quantile(np.abs(scores), 0.7)
+    scores = (scores - np.median(scores, axis=0)).clip(-limit, limit)
+    correlation = 2 * scores.prod(axis=1).sum() / (np.sum(scores**2) + 1e-9) - _ACROSS_THE_BORDER
+    correlation = np.clip(correlation / (1 - _ACROSS_THE_BORDER), 0, 0.999)
+    return float(2 * correlation / (1 - correlation) / (variance[used].sum(axis=1).mean() + 1e-9))
 
 
 def _chances(log_odds: Floats) -> Floats:

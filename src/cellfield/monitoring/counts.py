@@ -37,7 +37,7 @@ class CountScatter:
         orderings = gammaln(known + 1) - gammaln(bad + 1) - gammaln(known - bad + 1)
 
         def loss(values: Floats) -> float:
-            peak, sharpness, _ = cls(*values[:4])._peak(bad, known, modelled)
+            peak, sharpness = cls(*values[:4])._peak(bad, known, modelled)
             incidents = _MOST_INCIDENTS * np.exp(values[4])
             healthy = np.log1p(-incidents) + orderings + peak - np.log(sharpness) / 2
             # A slight pull toward the model settles what a short or constant history leaves open.
@@ -59,16 +59,11 @@ class CountScatter:
         edge = np.maximum(bad - 0.5 + (1 - 2 * bad / known) / 6, _NEAR_ZERO)
         best = xlogy(edge, edge / known) + xlogy(known - edge, 1 - edge / known)
         root = np.sqrt(2 * np.maximum(best - self._peak(edge, known, modelled)[0], 0))
-        return np.where(self._field(logit(edge / known)) > self._centre(modelled), root, -root)
+        return np.asarray(np.copysign(root, self._field(logit(edge / known)) - self._centre(modelled)))
 
     def chance_of_at_least(self, bad: Ints, known: Ints, modelled: Floats) -> Floats:
         """The upper tail."""
         return np.where(bad == 0, 1.0, ndtr(-self.deviation(bad, known, modelled)))
-
-    def shocked_share(self, bad: Ints, known: Ints, modelled: Floats) -> Floats:
-        """The share to expect once the snapshot's own shock is inferred. A far-out count stands."""
-        widening = np.maximum(np.abs(self.deviation(bad, known, modelled)) / 2, 1) ** 3
-        return np.asarray(expit(self._peak(bad, known, modelled, widening)[2]))
 
     def highest_count(self, known: Ints, modelled: Floats, chance: float) -> Ints:
         """The highest count that is reached with more than this chance."""
@@ -81,7 +76,7 @@ class CountScatter:
 
     def _centre(self, modelled: Floats) -> Floats:
         log_odds: Floats = logit(modelled.clip(_NEAR_ZERO, 1 - _NEAR_ZERO))
-        return self.offset + self.slope * self._field(log_odds)
+        return np.asarray(self.offset + self.slope * self._field(log_odds))
 
     def _field(self, log_odds: Floats) -> Floats:
         return np.asarray(log_odds - self.feedback * np.tanh(log_odds / 2))
@@ -93,11 +88,9 @@ class CountScatter:
             odds -= (self._field(odds) - fields) / (1 - self.feedback * (1 - np.tanh(odds / 2) ** 2) / 2)
         return np.asarray(odds)
 
-    def _peak(
-        self, bad: Ints | Floats, known: Ints, modelled: Floats, widening: Floats | float = 1.0
-    ) -> tuple[Floats, Floats, Floats]:
-        """The height, relative curvature and log-odds of the joint density's peak, for Laplace's method."""
-        centre, variance = self._centre(modelled), (np.exp(self.log_spread) * widening) ** 2
+    def _peak(self, bad: Ints | Floats, known: Ints, modelled: Floats) -> tuple[Floats, Floats]:
+        """The height and relative curvature of the joint log-density's peak, for Laplace's method."""
+        centre, variance = self._centre(modelled), np.exp(2 * self.log_spread)
         share = (bad + 0.5) / (known + 1)
         trust = 1 - 1 / (1 + variance * known * share * (1 - share))
         odds = self._log_odds(centre + (self._field(logit(share)) - centre) * trust)
@@ -107,4 +100,4 @@ class CountScatter:
             sharpness = 1 + variance * known * share * (1 - share) / gain**2
             odds += np.clip((variance * (bad - known * share) - gap * gain) / (sharpness * gain**2), -1, 1)
         binomial = bad * log_expit(odds) + (known - bad) * log_expit(-odds)
-        return binomial - (self._field(odds) - centre) ** 2 / (2 * variance), sharpness, odds
+        return binomial - (self._field(odds) - centre) ** 2 / (2 * variance), sharpness

@@ -86,13 +86,14 @@ class Judge:
         """For a block, from its (q - 1, T, N) corrected log-odds."""
         learnt, memory = self._learnt, self._memory
         rows = zip(learnt.expectations(snapshots, log_odds), learnt.habits.absences(snapshots), strict=True)
-        for row, (expected, (kind, silent, missing)) in enumerate(rows):
+        for row, (expected, (kind, silent, dead, missing)) in enumerate(rows):
             tick, known, usual = snapshots.ticks[row], snapshots.known[row], learnt.habits.usual_load[kind]
             steps = (tick - memory.tick) / learnt.period if snapshots.dated == learnt.dated else 1
             memory.slow *= _SLOW_LEAK ** max(float(steps), 1)
             memory.tick = tick
             statistics: dict[str, float] = {}
-            found = self._sleeping(statistics, silent, missing, learnt.habits.silent[kind])
+            chances = np.where(dead, learnt.habits.dead[kind], learnt.habits.silent[kind])
+            found = self._sleeping(statistics, silent, missing, chances)
             found += self._missing(statistics, missing, learnt.habits.missing[kind])
             n_known, active = (
                 int(known.sum()),

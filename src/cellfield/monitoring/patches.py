@@ -11,7 +11,6 @@ from cellfield.vectors.simd import WIDTH, convert, load, store
 _SMALL_SIZES = (2, 3, 5, 8, 12, 16, 20, 25, 32)
 # Larger patches grow fourfold from level to level. Their centres are spread out, so a level costs O(N).
 _LARGE_SIZES = (45, 64, 90, 128)
-_CENTRES_PER_SIZE = 8
 _DIFFUSION_STEPS = 6
 # A fault on more of the nodes than this is network-wide.
 _MOST_OF_NETWORK = 0.6
@@ -36,7 +35,7 @@ class Patches:
         levels = [(np.array(_SMALL_SIZES), 1, _DIFFUSION_STEPS)]
         while levels[-1][0][-1] < largest:
             wanted = np.array(_LARGE_SIZES) * 4 ** (len(levels) - 1)
-            levels.append((wanted, int(wanted[0]) // _CENTRES_PER_SIZE, 0))
+            levels.append((wanted, int(wanted[0]) // (4 if len(levels) == 1 else 2), 0))
         members, firsts, sizes, weights, offset = [], [], [], [], 0
         for wanted, spacing, steps in levels:
             chains, lengths = _grow(*graph, min(int(wanted[-1]), largest), spacing, steps)
@@ -97,7 +96,7 @@ class Patches:
 
 def _size_weight(sizes: Ints) -> Floats:
     """Most weight goes to regions of tens of cells."""
-    return np.asarray(np.minimum(sizes / 12, 1.0) ** 1.5 * np.minimum(32 / sizes, 1.0) ** 0.7)
+    return np.asarray(np.minimum(sizes / 12, 1.0) ** 1.5 * np.minimum(32 / sizes, 1.0) ** 1.2)
 
 
 @kernel

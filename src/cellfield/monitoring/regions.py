@@ -13,6 +13,8 @@ from cellfield.monitoring.patches import Patches
 # Coupling lowers a patch's divergence by a factor that varies with load. On average the factor is the patch's
 # variance inflation, so the inflation seen in a history bounds it where the model is wrong.
 _LEAST, _MOST = 0.5, 1.6
+# Mean-field theory gives 4, and overstates order.
+_COHESION = 3.6
 # A fault worth an alarm is at least this many standard deviations.
 _SMALLEST_FAULT = 3.0
 _LIKELY_PATCHES = 200
@@ -29,7 +31,7 @@ class Regions:
     def _cohesion(self) -> Floats:
         """(P,) the energy that a patch's own edges gain per squared excess, in mean-field theory."""
         inside = self.patches.edge_sums(np.broadcast_to(self.model.coupling, self.model.network.n_edges))
-        return np.asarray(4 * inside / self.patches.sizes**2 / (self.model.n_states - 1), np.float32)
+        return np.asarray(_COHESION * inside / self.patches.sizes**2 / (self.model.n_states - 1), np.float32)
 
     def deviations(self, events: Floats, chances: Floats, inflation: Floats) -> Floats:
         """(P,) normal scores of the excess, from (q - 1, N) events and chances, zero where unknown."""

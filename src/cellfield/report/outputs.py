@@ -31,8 +31,9 @@ def check_outputs(out: Path, inputs: Iterable[Path] = ()) -> None:
 
 
 @contextmanager
-def holding(out: Path, inputs: Iterable[Path] = ()) -> Iterator[None]:
+def holding(folder: str | Path, inputs: Iterable[Path] = ()) -> Iterator[None]:
     """Keep other runs of the monitor waiting, so that none overwrites what another has just scored."""
+    out = Path(folder)
     _check(out, _WATCH, "run of the monitor", inputs)
     try:
         with FileLock(out / ".lock", timeout=_LOCK_WAIT_S):
