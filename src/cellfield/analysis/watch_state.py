@@ -32,7 +32,7 @@ class WatchState:
         fingerprint: of the monitor that `memory` and `recent` belong to.
         scores: every snapshot scored so far, in order of time, with cells by name.
         recent: the snapshots that are still open to change.
-        memory: as it stood before those.
+        memory, memory_now: as it stood before those, and after them.
         began: (1,) the first time that this monitor scored.
         latest: the times that the last run with any news scored.
     """
@@ -41,6 +41,7 @@ class WatchState:
     scores: pl.DataFrame
     recent: Snapshots
     memory: Memory
+    memory_now: Memory
     began: NDArray[Any]
     latest: NDArray[Any]
 
@@ -50,7 +51,8 @@ class WatchState:
         digest = hashlib.sha256()
         for array in (monitor.model.to_arrays() | monitor.to_arrays()).values():
             digest.update(array.tobytes())
-        fresh = cls(digest.hexdigest(), pl.DataFrame(), new[:0], monitor.blank_memory(), *[new.times[:0]] * 2)
+        blank, never = monitor.blank_memory(), new.times[:0]
+        fresh = cls(digest.hexdigest(), pl.DataFrame(), new[:0], blank, blank, never, never)
         if folder is None or not (folder / STATE_NAME).exists():
             return fresh
         saved = cls.load(folder / STATE_NAME)
@@ -64,12 +66,17 @@ class WatchState:
     def load(cls, path: Path) -> "WatchState":
         with _FORMAT.opened(path) as (text, members):
             recent = Snapshots(members["recent/labels"], members.get("recent/loads"), members["recent/times"])
-            memory = Memory(**{name: value[()] for name, value in from_folder("memory", members).items()})
+            then, now = (
+                Memory(**{name: value[()] for name, value in from_folder(folder, members).items()})
+                for folder in ("memory", "memory_now")
+            )
             fingerprint = _Manifest.model_validate_json(text).fingerprint
-            return cls(fingerprint, members["scores"], recent, memory, members["began"], members["latest"])
+            return cls(fingerprint, members["scores"], recent, then, now, members["began"], members["latest"])
 
     def to_bytes(self) -> bytes:
-        members = into_folder("recent", asdict(self.recent)) | into_folder("memory", asdict(self.memory))
+        members: dict[str, Any] = {}
+        for folder in ("recent", "memory", "memory_now"):
+            members |= into_folder(folder, asdict(getattr(self, folder)))
         arrays = {name: np.asarray(value) for name, value in members.items() if value is not None}
         rest: dict[str, Any] = {"scores": self.scores, "began": self.began, "latest": self.latest}
         return packed(_Manifest(**_FORMAT.header, fingerprint=self.fingerprint), arrays | rest)
@@ -90,8 +97,12 @@ class WatchState:
             return self
         cut = max(len(recent) - OPEN_SNAPSHOTS, 0)
         before, memory = monitor.follow(recent[:cut], self.memory)
-        scores = pl.concat([before, monitor.follow(recent[cut:], memory)[0]])
-        scores = scores[int(changed[0]) if len(changed) else len(scores) :]
+        first = int(changed[0]) if len(changed) else len(recent)
+        if first == len(self.recent) >= cut:
+            scores, memory_now = monitor.follow(recent[first:], self.memory_now)
+        else:
+            after, memory_now = monitor.follow(recent[cut:], memory)
+            scores = pl.concat([before, after])[first:]
         # Hours that come too late to join the others are still judged, by themselves.
         scores = pl.concat([monitor.follow(stragglers, monitor.blank_memory())[0], scores])
         scores = pl.concat([self.scores, with_names(scores, monitor.model.network.names)], how="diagonal")
@@ -100,6 +111,7 @@ class WatchState:
             scores=scores.unique("time", keep="last").sort("time"),
             recent=recent[cut:],
             memory=memory,
+            memory_now=memory_now,
             began=np.sort(np.concatenate([self.began, recent.times[:1]]))[:1],
             latest=np.concatenate([stragglers.times, recent.times[changed]]),
         )

@@ -50,6 +50,14 @@ def analyze(
         list[str] | None, _option("COL", "A clustered KPI that is bad when high.")
     ] = None,
     where: Annotated[str | None, _option("RULE", "Keep only the rows where this holds.")] = None,
+    wide: Annotated[
+        list[str] | None, _option("KPI", "For a table with a column per cell or time: the KPI that it holds.")
+    ] = None,
+    resample: Annotated[
+        str | None, _option("PERIOD", "Combine rows into a coarser period, such as 1h.")
+    ] = None,
+    sum: Annotated[list[str] | None, _option("COL", "A column that --resample adds up.")] = None,
+    mean: Annotated[list[str] | None, _option("COL", "A column that --resample averages.")] = None,
     site: Annotated[str | None, _option("COL", "Join the cells that share this column's value.")] = None,
     neighbours: Annotated[Path | None, _option("FILE", "A list of pairs of neighbouring cells.")] = None,
     cells: Annotated[Path | None, _option("FILE", "A list of cells, with their coordinates.")] = None,
