@@ -173,3 +173,9 @@ def test_a_survey_has_the_sinr_of_the_gains():
     )
     assert found.level_dbm == pytest.approx(10 * np.log10(best), abs=0.01)
     assert (received_mw[np.arange(500), found.cell] == best).all()
+
+
+def test_under_a_mast_each_sector_serves_its_own_side():
+    bearings = np.radians([10, 110, 130, 230, 250, 350])
+    found = Simulator(preset("lte-macro")).survey(10 * np.column_stack([np.sin(bearings), np.cos(bearings)]))
+    assert found.cell.tolist() == [0, 0, 1, 1, 2, 2]

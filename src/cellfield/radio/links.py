@@ -21,6 +21,8 @@ from cellfield.vectors.simd import WIDTH, Vector, absolute, convert, load, round
 
 # The rows of an array of places.
 X, Y, HEIGHT, WALL_LOSS, DEPTH = range(5)
+# Under a mast, limits make its sectors equal. This gives the user to the sector that faces it.
+_TIE_BREAK_DB_PER_DEG = 2e-6
 
 
 class Links(NamedTuple):
@@ -215,11 +217,13 @@ def _fill_gains(
                     loss_db += sd_db * (
                         shared + paths.own_part * _read_field(field, 0, pixels, offset, drawn)
                     )
-            gain_db = antennas[cell, 2] - loss_db
+            gain_db, off_deg = antennas[cell, 2] - loss_db, convert(0, np.float32)
             if not math.isnan(antennas[cell, 0]):
                 off_deg = bearing_deg - antennas[cell, 0]
+                off_deg = absolute(off_deg - 360 * rounded(off_deg * (1 / 360)))
                 gain_db += _pattern_db(pattern, antennas[cell, 1], off_deg, dip_deg, dip_sine)
-            store(gains, (tile, rank, 0), power_of_ten(0.1 * _at_most(gain_db, paths.max_gain_db)))
+            gain_db = _at_most(gain_db, paths.max_gain_db) - _TIE_BREAK_DB_PER_DEG * off_deg
+            store(gains, (tile, rank, 0), power_of_ten(0.1 * gain_db))
 
 
 @inline_kernel
@@ -252,7 +256,6 @@ def _pattern_db(
     pattern: _Pattern, tilt_deg: float, off_deg: Vector, dip_deg: Vector, dip_sine: Vector
 ) -> Vector:
     """A single element is tilted itself. A column, at half a wavelength, is steered by its phases."""
-    off_deg -= 360 * rounded(off_deg * (1 / 360))
     below_deg = dip_deg - (tilt_deg if pattern.elements == 1 else 0.0)
     vertical_db = _at_most(pattern.vertical_db_per_deg2 * below_deg * below_deg, pattern.side_lobe_db)
     horizontal_db = pattern.horizontal_db_per_deg2 * off_deg * off_deg
