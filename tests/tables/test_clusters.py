@@ -82,3 +82,46 @@ def test_direction_comes_from_the_option_or_else_the_load(read, planted):
 def test_what_cannot_be_clustered_is_refused(read, planted, options, message):
     with pytest.raises(InputError, match=message):
         read(planted[0], **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "worse"),
+    [
+        ("L.Thrp.DL.UE", False),
+        ("Avg User DL Rate", False),
+        ("UE DL Data Rate", False),
+        ("Free PRB (%)", False),
+        ("DL PRB Available", False),
+        ("Drop Free Rate", False),
+        ("Cell Availability (excl. blocked)", False),
+        ("Low Throughput Ratio", True),
+        ("CQI<7 ratio", True),
+        ("DL Drop Rate", True),
+        ("pmPrbUsedDl", True),
+    ],
+)
+def test_names_give_the_direction_unless_the_data_disagree(read, planted, name, worse):
+    frame, state = planted
+    like, unlike = ("drop_rate", "throughput") if worse else ("throughput", "drop_rate")
+    options = {"cluster": ("prb_util", name), "load": "users"}
+    found = read(frame.rename({like: name}), **options)
+    assert found.classifier.scales[1].higher_is_worse == worse
+    assert (found.labels.ravel() == state).mean() > 0.98
+    with pytest.raises(InputError, match="disagree") as refusal:
+        read(frame.rename({unlike: name}), **options)
+    assert name in str(refusal.value) and "prb_util" not in str(refusal.value)
+    assert read(frame.rename({unlike: name}), **options, higher_is_worse=(name,)).n_states == 3
+
+
+@pytest.mark.parametrize("throughput", [0.0, None])
+@pytest.mark.parametrize(("name", "up", "down"), [("availability", 100, 0), ("unavailable_s", 0, 3600)])
+def test_outages_are_the_worst_state_and_idle_hours_unknown(read, planted, throughput, name, up, down):
+    frame, _ = planted
+    quiet, out = pl.col("time") < 40, pl.col("time") < 20
+    frame = frame.with_columns(
+        pl.when(out).then(down).otherwise(up).alias(name),
+        throughput=pl.when(quiet).then(pl.lit(throughput)).otherwise("throughput"),
+        users=pl.when(quiet).then(0).otherwise("users"),
+    )
+    labels = read(frame, cluster=(name, "throughput"), load="users").labels
+    assert (labels[:20] == 2).all() and (labels[20:40] == -1).all() and (labels[40:] >= 0).all()

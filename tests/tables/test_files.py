@@ -1,4 +1,5 @@
 import gzip
+import tarfile
 import zipfile
 from datetime import date, datetime, time
 
@@ -11,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cellfield import InputError
-from cellfield.tables import Source, files
+from cellfield.tables import Source, files, table
 
 HEADER = "time,cell,x\n"
 BODY = "2026-04-13 00:00,A,1.5\n2026-04-13 00:00,B,7.25\n2026-04-13 01:00,A,9\n2026-04-13 01:00,B,0\n"
@@ -55,6 +56,17 @@ SAVED = {
     "odd headers": " TIME\xa0,Cell ,X\n" + BODY,
     "closing separators": HEADER + BODY.replace("\n", ",\n"),
     "loose quotes": "note,size," + HEADER + BODY.replace("2026", '5" dish, "a, b", 2026'),
+    "joined in another order": HEADER
+    + BODY[:47]
+    + "X,extra,Time,Cell\n9,7,2026-04-13 01:00,A\n0,7,2026-04-13 01:00,B\n",
+    "inch mark at a field's end": "pole," + HEADER + BODY.replace("2026", '12",2026'),
+    "time once for each group": CLEAN.replace("2026-04-13 00:00,B", ",B").replace("2026-04-13 01:00,B", ",B"),
+    "HTML": pd.DataFrame(ROWS, columns=["time", "cell", "x"]).to_html(index=False),
+    "HTML with spans": (
+        "<html><table><tr><td colspan=3>Report<tr><th>time<th>cell<th>x<tr><td rowspan=2>2026-04-13 00:00"
+        "<td>A<td>1.5<tr><td>B<td><b>7.25</b>"
+        "<tr><td rowspan=2>2026-04-13 01:00<td>A<td>9<tr><td>B<td>0</table>"
+    ).encode("utf-16"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "gzip": gzip.compress(CLEAN.encode("utf-16")),
 }
@@ -89,6 +101,51 @@ def test_many_files_folders_and_archives(read, write, tmp_path):
         archive.writestr("readme.txt", "Exported on Monday.")
         archive.writestr("__MACOSX/._a.csv", b"\0\5")
     assert_clean(read(tmp_path / "all.zip", load="x"))
+    with tarfile.open(tmp_path / "all.tgz", "w:gz") as archive:
+        for path in paths:
+            archive.add(path, path.name)
+    assert_clean(read(tmp_path / "all.tgz", load="x"))
+
+
+def test_archives_that_unpack_to_too_much_are_refused(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "UNPACKED_BYTES_ALWAYS_ALLOWED", 1000)
+    text = CLEAN + "\n" * 1_000_000
+    with zipfile.ZipFile(tmp_path / "k.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("k.csv", text)
+    for packed in (tmp_path / "k.zip", gzip.compress(text.encode())):
+        with pytest.raises(InputError, match="200 times its size"):
+            read(packed)
+
+
+@pytest.mark.parametrize("marked", [(1500,), (1500, 1503), (150, 2999)])
+def test_inch_marks_far_down_lose_no_row(read, marked):
+    rows = (f"{t},A,Pole 12{chr(34) * (t in marked)},{t}\n" for t in range(3000))
+    assert read("time,cell,note,x\n" + "".join(rows), load="x").loads.ravel().tolist() == list(range(3000))
+
+
+def test_a_later_header_that_swaps_only_ids(read):
+    assert read("time,cell,site,x\n1,A,S,1\ntime,site,cell,x\n2,S,A,9\n").labels.tolist() == [[0], [1]]
+
+
+def test_ids_that_change_case_are_one_cell_unless_they_report_together(read):
+    found = read(HEADER + "1,Ab,1\n2,AB,9\n1,c,1\n1,C,9\n")
+    assert (found.cells, found.labels.tolist()) == (("AB", "C", "c"), [[0, 1, 0], [1, -1, -1]])
+
+
+def test_files_in_different_units_are_refused(read):
+    first = pl.DataFrame({"time": range(300), "cell": "A", "x": np.linspace(1, 99, 300)})
+    later = first.with_columns(pl.col("time") + 300)
+    for factor in (0.01, 1000):
+        with pytest.raises(InputError, match="two units"):
+            read([first, later.with_columns(pl.col("x") * factor)])
+    assert read([first, later.with_columns(pl.col("x") / 10)]).labels.shape == (600, 1)
+
+
+def test_error_codes_in_the_load_are_unknown(read):
+    users = np.linspace(1, 50, 100)
+    users[[3, 7]] = 65535, -1
+    found = read(pl.DataFrame({"time": range(100), "cell": "A", "x": 1, "users": users}), load="users")
+    assert np.flatnonzero(np.isnan(found.loads)).tolist() == [3, 7] and "65535" in found.notes[0]
 
 
 def test_workbooks(read, tmp_path):
@@ -127,14 +184,14 @@ def test_frames_and_parquet(read, tmp_path):
         (HEADER, "no rows"),
         (CLEAN + "2026-04-13 02:00,A,1,5\n", "more fields"),
         (CLEAN.replace("cell", "cells"), 'nearest is "cells"'),
-        (HEADER + "".join(f"{t},A,1\n" + ",B,2\n,C,3\n,D,4\n" for t in range(9)), "merged"),
+        (HEADER + "".join(f",B,2\n,C,3\n,D,4\n{t},A,1\n" for t in range(9)), "no time or no cell"),
         ('<?xml version="1.0"?><a/>', "XML"),
         ('time,cell,x,note\n1,A,1,5" dish\n2,A,1,"open\n3,A,1,b\n', "Cannot read"),
         ('time,cell,x,note\n1,A,1,a\n2,A,1,"open\n3,A,1,b\n', "Cannot read"),
         (b"PAR1 cut short", "Cannot read"),
         (b"PK\x03\x04 cut short", "Cannot read"),
         (gzip.compress(CLEAN.encode())[:-20], "Cannot read"),
-        (gzip.compress(gzip.compress(gzip.compress(CLEAN.encode()))), "archives deep"),
+        (gzip.compress(gzip.compress(gzip.compress(gzip.compress(CLEAN.encode())))), "archives deep"),
         (bytes(range(256)) * 4, "not a CSV"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
@@ -201,7 +258,7 @@ def test_source_survives_json():
     st.randoms(),
 )
 def test_any_order_and_batching_of_rows_gives_the_same_grid(read, monkeypatch, values, separator, random):
-    monkeypatch.setattr(files, "BATCH_ROWS", 3)
+    monkeypatch.setattr(table, "BATCH_ROWS", 3)
     rows = [f"{t},{cell},{x}\n" for (t, cell), x in values.items()]
     rows += rows[:2]
     random.shuffle(rows)

@@ -1,9 +1,12 @@
 """Counts that were made independently of these readers."""
 
+import csv
 from datetime import datetime
 
+import polars as pl
 import pytest
 
+from cellfield import InputError
 from cellfield.tables import read_network, suggest_congestion_rule
 
 LTE = {"cell": "cell_id", "site": "base_id", "load": "users_avg"}
@@ -66,3 +69,53 @@ def test_city_topology(read, real_data):
         )
         assert 'through the column "SECTOR_ID"' in notes[0]
         assert 0 < network.within_site.sum() < network.n_edges
+
+
+def test_sectors_hold_more_handovers_than_the_nearest_masts(read, real_data):
+    folder = real_data / "sanmenxia"
+    cells = pl.read_excel(folder / "tbCell.xlsx").unique("SECTOR_ID", keep="first")
+    found = read(cells.select(cell="SECTOR_ID", time=0, x=1))
+    site = dict(cells.select("SECTOR_ID", pl.struct("LONGITUDE", "LATITUDE")).rows())
+    handovers = pl.read_excel(folder / "tbHandOver.xlsx").select("SCELL", "NCELL", "HOATT").rows()
+    between = [(a, b, n) for a, b, n in handovers if a in site and b in site and site[a] != site[b]]
+
+    def coverage(cells_file):
+        network, _ = read_network(found, cells_file=cells_file)
+        edges = {frozenset(network.names[node] for node in edge) for edge in network.edges}
+        return sum(n for a, b, n in between if {a, b} in edges) / sum(n for *_, n in between), len(edges)
+
+    (share, n_edges), (plain, n_plain) = coverage(cells), coverage(cells.drop("AZIMUTH", "EARFCN"))
+    assert share > 0.65 and plain < 0.5 and n_edges < n_plain
+
+
+def test_neighbours_with_a_source_of_two_columns(read, real_data):
+    path = real_data / "exports/zte_neighbours_gbk.csv"
+    with path.open(encoding="gbk") as file:
+        rows = list(csv.reader(file))[1:]
+    relations = {(f"{r[6]}-{r[8]}", "-".join(r[12].split(":")[-2:])): int(r[13]) + int(r[14]) for r in rows}
+    found = read(pl.DataFrame({"cell": list({c for pair in relations for c in pair}), "time": 0, "x": 1}))
+    for options, least in (({}, 0), ({"strongest": 999}, 1)):
+        network, _ = read_network(found, neighbours_file=path, **options)
+        edges = {frozenset(network.names[node] for node in edge) for edge in network.edges}
+        assert edges == {
+            frozenset(pair) for pair, count in relations.items() if count >= least and len(set(pair)) > 1
+        }
+
+
+def test_pm_xml(read, real_data):
+    folder = real_data / "pm-xml"
+    for path in folder.glob("boda*"):
+        found = read(path, bad="attTCHSeizures > 500", load="succTCHSeizures")
+        assert (found.times.tolist(), found.labels.tolist()) == ([datetime(2000, 3, 1, 14)], [[0, 1, -1]])
+        assert found.loads[0, :2].tolist() == [345, 901]
+    for path in folder.glob("onap*many*"):
+        found = read(path, bad="a > 50")
+        assert (found.times.tolist(), found.labels.tolist()) == ([datetime(2018, 10, 2, 12)], [[1, 0]])
+    for path in folder.glob("onap*events*"):
+        assert read(path, bad="a2 > 0", load="a2").loads.tolist() == [[22]]
+    for path in folder.glob("onap*no_measdata*"):
+        with pytest.raises(InputError, match="no measurements"):
+            read(path)
+    nokia = read(folder / "omes", bad="M8001C1 > 700", load="M8001C427", site="site")
+    assert [f"{time:%H:%M}" for time in nokia.times.tolist()] == ["14:00", "14:15", "14:30", "15:00"]
+    assert (nokia.loads[0].tolist(), nokia.sites) == ([101], ("NE-LNBTS-660701",))

@@ -33,6 +33,11 @@ TABLE = """time,cell,drop,calls,DL\xa0 Rate (Mbps),VS.PRB.Use,band,flag
         ("power(calls, 2) / nullif(drop, 0) > 1", [1, -1, 0, -1]),
         ("calls > case when band = 'L800' then 1 else 5 end", [1, 0, 0, -1]),
         ("round(cast(drop as double) / calls) = 1", [1, 0, -1, -1]),
+        ("drop>2 | calls<3", [1, 0, 1, -1]),
+        ("drop>2 || calls<3", [1, 0, 1, -1]),
+        ("(drop ≥ 1) & calls > 1 && band <> 'a|b 1k'", [1, 0, 0, -1]),
+        ("if(drop > 0, 1, 0) = 1", [1, 0, 1, -1]),
+        ("“DL Rate (Mbps)” < 1e1 and calls % 2 = 0", [1, 0, -1, 1]),
         ("flag", [1, 0, -1, 1]),
     ],
 )
@@ -91,6 +96,12 @@ def test_where_keeps_the_order_of_day_and_month_that_all_rows_show(read):
         ({"bad": "1 < calls < 3"}, "AND"),
         ({"bad": "DL Rate (Mbps) < 10"}, "double quotes"),
         ({"bad": "'DL Rate (Mbps)' < 10"}, "double quotes"),
+        ({"bad": "calls > 1k"}, "`1k` is not a number"),
+        ({"bad": "drop > 1 or calls < 5.5 Mbps"}, "`5.5 Mbps` is not a number"),
+        ({"bad": "calls > 80% - 1"}, "`80%` is not a number"),
+        ({"bad": "calls > drop calls"}, "no meaning"),
+        ({"bad": "flag", "where": "time >= 2026-04-14"}, "single quotes"),
+        ({"bad": "flag", "where": "time >= 20260414"}, "single quotes"),
         ({"bad": "1 > 0"}, "no column"),
         ({"bad": "calls >"}, "cannot understand"),
         ({"bad": "band > 1"}, "L800"),
@@ -151,3 +162,14 @@ def test_suggested_rules_find_bad_states(read, columns, expected):
 def test_suggestions_from_headers_alone():
     assert suggest_congestion_rule(["time", "PRB usage %"]) == '"PRB usage %" > 80'
     assert suggest_congestion_rule(["time", "throughput"]) is None
+
+
+def test_the_suggested_limit_suits_the_whole_export(read):
+    prb = [n % 10 for n in range(2000)] + [n % 100 for n in range(2000)]
+    frame = pl.DataFrame({"time": range(4000), "cell": "A", "x": 1, "prb_util": prb})
+    assert suggest_congestion_rule(read(frame)) == "prb_util > 80"
+
+
+def test_swapped_rules_are_noted(read):
+    assert "swapped" in read(TABLE, bad="calls > 1", degraded="calls > 3").notes[0]
+    assert "swapped" not in str(read(TABLE, bad="calls > 3", degraded="calls > 1").notes)

@@ -36,6 +36,14 @@ def test_a_messy_neighbour_list(read, write):
         "1,2\n1,3\n",
         "a,b\n1.0,2.0\n1.0,3.0\n",
         "index,attempts,cell,neighbour\n3,4,1,2\n4,2,1,3\n",
+        "1,2,3\n2,1\n",
+        "2,1\n1,2,3\n",
+        "1,2,4\n1,3,4\n",
+        "cell,neighbours\n2,1\n1,2,3\n",
+        "source,target\n1,2\n,3\n4,\n",
+        "cell,1,2,3,4\n1,0,1,1,0\n2,1,0,0,0\n3,1,0,0,0\n4,0,0,0,0\n",
+        ";3;2;1\n1;x;x;\n2;;;x\n3;-;;\n",
+        "1,2,3,4\n0,1,0.5,0\n1,0,0,0\n0,0,0,0\n0,0,0,0\n",
         "cell,nbr1,nbr2\n1,2,3\n2,1,\n",
         'cell,neighbours\n1,"2;3"\n2,1\n',
     ],
@@ -75,7 +83,6 @@ def test_degrees_become_true_distances(read, longitudes):
     ("option", "text", "message"),
     [
         ("neighbours_file", "source,target\nP,Q\n", r'"A", "B".*"P".*"Q"'),
-        ("neighbours_file", "cell,A,B,C\nA,0,1,0\nB,1,0,1\nC,0,1,0\n", "matrix"),
         ("cells_file", "name,x,y\nP,0,0\n", r'"A", "B".*"P"'),
         ("cells_file", "cell,x,y\nA,0,0\nA,5,0\n", "two different rows"),
         ("cells_file", "cell,lon,lat\nA,34.8,111.7\n", "swapped"),
@@ -95,3 +102,97 @@ def test_wrong_options_are_refused(read):
     one_region = pl.DataFrame({"time": 0, "cell": range(3000), "x": 1, "region": "north"})
     with pytest.raises(InputError, match=r"region.*4,498,500 edges"):
         read_network(read(one_region, site="region"))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("s_enb,s_cell,n_enb,n_cell\n501,0,502,1\n501,1,502,1\n", {}),
+        ("s_enb,n_enb,s_cell,n_cell\n501,502,0,1\n501,502,1,1\n", {}),
+        ("eNodeB,cio,Cell,Relation\n501,1,0,0:460:11:502:1\n,0,1,0:460:11:502:1\n", {}),
+        ("source,target\n501_0,460-11-502-1\n501_1,460-11-502-1\n", {}),
+        ("p,q,r,s\n0,501,1,502\n1,501,1,502\n", {"pair": ("q,p", "s,r")}),
+    ],
+)
+def test_ids_of_several_columns(read, write, text, options):
+    found = read("time,enb,local,x\n0,501,0,1\n0,501,1,1\n0,502,0,1\n0,502,1,1\n", cell="enb,local")
+    network, _ = read_network(found, neighbours_file=write(text, "n.csv"), **options)
+    assert network.edges.tolist() == [[0, 3], [1, 3]]
+
+
+def test_distinguished_names_meet_plain_ones(read):
+    found = read('time,cell,x\n0,"ME=1,EUtranCellFDD=North1",1\n0,"Label=North2, CellID=7",1\n')
+    listed = pl.DataFrame({"source": ["North1"], "target": ["north2"]})
+    assert read_network(found, neighbours_file=listed)[0].n_edges == 1
+
+
+def test_several_files_are_joined(read, write):
+    lists = [
+        write("source,target\nA,B\n", "1.csv"),
+        write("no;cell;nbr\n1;C;D\n", "2.csv"),
+        write("from,to\nP,Q\n", "3.csv"),
+    ]
+    assert pairs(read_network(read(KPIS), neighbours_file=lists)[0]) == {"AB", "CD"}
+    cells = [
+        write("cell,lon,lat\nA,25,60\nB,25.1,60\n", "4.csv"),
+        write("Latitude;Longitude;Name\n60;25,001;C\n60;25,101;D\n", "5.csv"),
+    ]
+    assert pairs(read_network(read(KPIS), cells_file=cells, radius_m=100)[0]) == {"AC", "BD"}
+
+
+def test_handover_counts_pick_the_strongest(read, write):
+    text = "cell,nbr,HO Attempts,HO success rate\nA,B,30,1\nB,A,30,1\nA,C,50,9\nC,D,70,1\nB,D,1,9\nB,C,0,0\n"
+    found, listed = read(KPIS), write(text, "n.csv")
+    assert pairs(read_network(found, neighbours_file=listed, strongest=1)[0]) == {"AB", "CD"}
+    assert pairs(read_network(found, neighbours_file=listed, weight="HO Attempts")[0]) == {
+        "AB",
+        "AC",
+        "BD",
+        "CD",
+    }
+    by_rate = read_network(found, neighbours_file=listed, weight="HO success rate", strongest=1)[0]
+    assert pairs(by_rate) == {"AC", "BD"}
+    with pytest.raises(InputError, match="--weight"):
+        read_network(found, neighbours_file=write("a,b\nA,B\n", "n.csv"), strongest=1)
+
+
+def test_a_matrix_of_distances_is_refused(read):
+    names = [f"C{n}" for n in range(20)]
+    matrix = pl.DataFrame({"id": names} | {name: np.abs(np.arange(20) - n) for n, name in enumerate(names)})
+    with pytest.raises(InputError, match="distances"):
+        read_network(read(pl.DataFrame({"time": 0, "cell": names, "x": 1})), neighbours_file=matrix)
+
+
+def test_sectors_join_those_they_face_on_their_carrier(read):
+    cells = pl.DataFrame(
+        [("A", 0, 90, 1), ("B", 0, 270, 1), ("C", 1000, 270, 1), ("D", 1000, 90, 1), ("E", -1000, 90, 1),
+         ("F", 500, 270, 2), ("G", 2000, 270, 1), ("H", 3000, 270, 2)],
+        schema=["cell", "x_m", "Azimuth", "EARFCN"],
+        orient="row",
+    ).with_columns(y_m=0)  # fmt: skip
+    network, _ = read_network(read(cells.with_columns(time=0, x=1)), cells_file=cells, nearest=1)
+    assert pairs(network) == {"AB", "CD", "AC", "BE", "DG", "FH"}
+
+
+def test_a_row_for_each_site(read, write):
+    sites = write("Site Name,x_m,y_m\ns2,700,0\nS1,5,0\n", "c.csv")
+    network, _ = read_network(read(KPIS, site="site"), cells_file=sites)
+    np.testing.assert_array_equal(network.positions_m[:, 0], [5, 5, 700, np.nan])
+    with pytest.raises(InputError, match="--site"):
+        read_network(read(KPIS), cells_file=sites)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cell,X,Y\nA,-70.5,-33.25\nB,-70.51,-33.26\n",
+        "cell,lon,lat\nA,70°30'0\"W,33°15'0\"S\nB,70°30'36.0\"W,33°15'36\"S\n",
+        "cell;lon;lat\nA;W 70 30;S 33 15\nB;-70:30:36;33° 15,6' S\n",
+        "cell,lon,lat\nA,70.5W,33.25S\nB,70.51W,33.26S\n",
+    ],
+)
+def test_spellings_of_degrees(read, write, text):
+    first, second = read_network(read(KPIS), cells_file=write(text, "c.csv"))[0].positions_m[:2]
+    bearing, _, true_m = Geod(ellps="WGS84").inv(-70.5, -33.25, -70.51, -33.26)
+    assert np.linalg.norm(second - first) == pytest.approx(true_m, rel=1e-4)
+    assert np.degrees(np.arctan2(*(second - first))) == pytest.approx(bearing, abs=0.1)

@@ -1,10 +1,11 @@
 from datetime import datetime, timedelta
 
 import numpy as np
+import polars as pl
 import pytest
 
 from cellfield import InputError
-from cellfield.tables import files
+from cellfield.tables import table
 
 NAN = np.nan
 
@@ -189,7 +190,7 @@ def test_an_hour_that_could_come_twice_but_does_not_adds_no_snapshot(read):
 
 
 def test_a_marker_far_down_a_plain_column_loses_no_row(read, monkeypatch):
-    monkeypatch.setattr(files, "BATCH_ROWS", 1000)
+    monkeypatch.setattr(table, "BATCH_ROWS", 1000)
     rows = [f"{n // 100},{n % 100},{n}.5\n" for n in range(200_000)]
     rows[150_000] = "1500,0,NIL\n\n"
     expected = np.arange(200_000) + 0.5
@@ -197,3 +198,32 @@ def test_a_marker_far_down_a_plain_column_loses_no_row(read, monkeypatch):
     found = read("time,cell,x\n" + "".join(rows), load="x")
     np.testing.assert_array_equal(found.loads.ravel(), expected)
     assert len(found.notes) == 1
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%m.%d.%Y %H:%M",
+        "%d.%m.%Y %H:%M",
+        "%d%m%Y%H",
+        "%m%d%Y%H%M",
+        "%y%m%d%H",
+        "%Y%m%d%H",
+        "%a %b %d %H:%M:%S EET %Y",
+        "%b %d, %Y @ %H:%M:%S.000",
+        "%H:%M %d/%m/%Y",
+        "%I:%M %p, %d %B %Y",
+    ],
+)
+def test_an_hourly_week_in_any_spelling(read, spelling):
+    week = pl.datetime_range(datetime(2026, 3, 2), datetime(2026, 3, 8, 23), "1h", eager=True).to_list()
+    for texts in (
+        [t.strftime(spelling) for t in week],
+        [t.strftime(spelling).removeprefix("0") for t in week],
+    ):
+        assert read(pl.DataFrame({"time": texts, "cell": "A", "x": 1})).times.tolist() == week
+
+
+def test_points_do_not_settle_dates_that_run_month_first(read):
+    with pytest.raises(InputError, match="--month-first"):
+        read(stamps(["03.02.2026", "03.03.2026", "03.04.2026"]))

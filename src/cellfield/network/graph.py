@@ -104,6 +104,8 @@ class Network:
         *,
         radius_m: float | None = None,
         nearest: int | None = None,
+        azimuths_deg: ArrayLike | None = None,
+        carriers: Sites | None = None,
         names: Sequence[str] | None = None,
         sites: Sites | None = None,
     ) -> "Network":
@@ -114,12 +116,25 @@ class Network:
             nearest: join each node to all at its own position and to this many elsewhere, with any that
                 tie for the last place. The default is 6, unless there is a radius. With both, the radius
                 cuts off the nearest that are too far.
+            azimuths_deg: (N,) clockwise from north, NaN for no direction. The nearest are then those
+                whose served areas are nearest, and not their masts.
+            carriers: (N,) names or numbers. The nearest are then sought on a node's own carrier.
         """
         positions = _checked_positions(positions_m, len(np.atleast_1d(positions_m)))
         if radius_m is not None and nearest is None:
             edges = pairs.within_radius(positions, radius_m)
         else:
-            edges = pairs.nearest(positions, DEFAULT_NEAREST if nearest is None else nearest)
+            count, n_nodes = DEFAULT_NEAREST if nearest is None else nearest, len(positions)
+            if azimuths_deg is None and carriers is None:
+                edges = pairs.nearest(positions, count)
+            else:
+                azimuths = (
+                    np.full(n_nodes, np.nan) if azimuths_deg is None else np.asarray(azimuths_deg, float)
+                )
+                if azimuths.shape != (n_nodes,):
+                    raise InputError(f"Azimuths must have the shape ({n_nodes},), not {azimuths.shape}.")
+                layers = _site_numbers(np.zeros(n_nodes) if carriers is None else carriers, n_nodes)
+                edges = pairs.facing(positions, azimuths, layers, count)
             if radius_m is not None:
                 lengths = np.linalg.norm(positions[edges[:, 0]] - positions[edges[:, 1]], axis=1)
                 edges = edges[lengths <= radius_m * pairs.TIE]
@@ -221,7 +236,7 @@ def _site_numbers(sites: Sites, n_nodes: int) -> Ints:
     """Sites numbered from 0 in sorted order, with -1 for None, NaN and negative numbers."""
     given = np.asarray(sites)
     if given.shape != (n_nodes,):
-        raise InputError(f"Sites must have the shape ({n_nodes},), not {given.shape}.")
+        raise InputError(f"Sites and carriers must have the shape ({n_nodes},), not {given.shape}.")
     if given.dtype.kind in "iuf":
         known = given >= 0
     else:

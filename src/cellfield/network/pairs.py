@@ -10,6 +10,9 @@ EDGES_ALWAYS_ALLOWED = 1_000_000
 EDGES_ALLOWED_PER_NODE = 50
 # Distances this close, as a ratio, are a tie: rounding must not choose between equal neighbours.
 TIE = 1 + 1e-9
+# A sector's users are taken to be at this share of its mean distance to this many nearest sites.
+SERVED_AT, SITES_AROUND = 0.4, 6
+_SITE_ADVICE = "Does the site column name something larger than a site, such as a region or a vendor?"
 
 
 def on_lattice(rows: int, columns: int, steps: list[tuple[int, int]], periodic: bool) -> Ints:
@@ -34,10 +37,9 @@ def closest(positions: Floats, n_edges: int) -> Ints:
     return in_order(pairs[np.argsort(lengths)[:n_edges]])
 
 
-def within_sites(sites: Ints) -> Ints:
+def within_sites(sites: Ints, advice: str = _SITE_ADVICE) -> Ints:
     """Every pair of nodes with one site number; -1 is no site."""
     each = np.arange(sites.max(initial=-1) + 1)
-    advice = "Does the site column name something larger than a site, such as a region or a vendor?"
     return _between_groups(sites, np.column_stack([each, each]), advice)
 
 
@@ -58,8 +60,7 @@ def nearest(positions_m: Floats, count: int) -> Ints:
     """Each node with those at its own position, and with the `count` nearest elsewhere, ties included."""
     from scipy.spatial import KDTree
 
-    if count < 1:
-        raise InputError(f"The number of nearest neighbours must be at least 1, not {count}.")
+    _check_count(count)
     known = np.isfinite(positions_m).all(axis=1)
     if not known.any():
         return np.empty((0, 2), dtype=np.int64)
@@ -79,6 +80,54 @@ def nearest(positions_m: Floats, count: int) -> Ints:
     return _between_groups(place_of, np.unique(np.sort(links, axis=1), axis=0), advice)
 
 
+def facing(positions_m: Floats, azimuths_deg: Floats, carriers: Ints, count: int) -> Ints:
+    """Each sector with those at its own position, and with the `count` on its carrier that serve nearest.
+
+    A sector serves around a point along its azimuth, part of the way to the next sites on its carrier.
+    One whose azimuth is NaN serves around its mast, and one whose carrier is -1 may be on any.
+    """
+    from scipy.spatial import KDTree
+
+    _check_count(count)
+    known = np.isfinite(positions_m).all(axis=1)
+    check_size(int(known.sum()) * min(count, int(known.sum())) // 2, len(known), "Choose fewer neighbours.")
+    angles = np.radians(azimuths_deg)
+    headings = np.nan_to_num(np.column_stack([np.sin(angles), np.cos(angles)]))
+    place_of = np.full(len(known), -1)
+    place_of[known] = np.unique(positions_m[known], axis=0, return_inverse=True)[1]
+    found = [within_sites(place_of, "Check that cells do not share a placeholder position.")]
+    for carrier in np.unique(carriers[known]):
+        nodes = np.flatnonzero(known & ((carriers == carrier) | (carrier < 0)))
+        masts, mast_of, sizes = np.unique(positions_m[nodes], axis=0, return_inverse=True, return_counts=True)
+        if len(masts) < 2:
+            continue
+        ranks = list(range(2, min(len(masts), SITES_AROUND + 1) + 1))
+        spacing_m = np.asarray(KDTree(masts).query(masts, k=ranks)[0]).mean(axis=1)
+        centres = positions_m[nodes] + SERVED_AT * spacing_m[mast_of, None] * headings[nodes]
+        # Enough to pass over the sector's own mast, and to see those that tie for the last place.
+        n_ranks = min(len(nodes), 2 * count + 2 * int(np.quantile(sizes, 0.999)))
+        distances, others = map(np.asarray, KDTree(centres).query(centres, k=list(range(1, n_ranks + 1))))
+        elsewhere = mast_of[others] != mast_of[:, None]
+        reach = np.where(elsewhere & (np.cumsum(elsewhere, axis=1) <= count), distances, 0).max(axis=1)
+        row, rank = np.nonzero(
+            elsewhere & (distances <= reach[:, None] * TIE) & (carriers[nodes, None] == carrier)
+        )
+        found.append(np.column_stack([nodes[row], nodes[others[row, rank]]]))
+    return np.unique(in_order(np.concatenate(found)), axis=0)
+
+
+def strongest(listed: Ints, weights: Floats, count: int) -> Ints:
+    """Each node's `count` heaviest pairs, ties included. A pair's weights add up over both directions."""
+    _check_count(count)
+    edges, edge_of = np.unique(np.sort(listed, axis=1), axis=0, return_inverse=True)
+    totals = np.bincount(edge_of, weights, len(edges))
+    edges, totals = edges[totals > 0], np.repeat(totals[totals > 0], 2)
+    order = np.lexsort([-totals, edges.ravel()])
+    nodes = edges.ravel()[order]
+    last = np.minimum(np.searchsorted(nodes, nodes) + count, np.searchsorted(nodes, nodes, "right")) - 1
+    return np.asarray(edges[np.unique(order[totals[order] >= totals[order][last]] // 2)])
+
+
 def in_order(pairs: Ints) -> Ints:
     """The pairs with the lower node first, sorted, so that they do not depend on how they were found."""
     pairs = np.sort(pairs, axis=1)
@@ -92,6 +141,11 @@ def check_size(n_edges: int, n_nodes: int, advice: str) -> None:
         raise InputError(
             f"That would make {n_edges:,} edges among {n_nodes:,} cells, and the limit is {limit:,}. {advice}"
         )
+
+
+def _check_count(count: int) -> None:
+    if count < 1:
+        raise InputError(f"The number of neighbours must be at least 1, not {count}.")
 
 
 def _between_groups(group_of: Ints, links: Ints, advice: str) -> Ints:

@@ -1,11 +1,13 @@
 """Which snapshot and which cell each row belongs to."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import tzinfo
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from cellfield.arrays import Bools, Ints
 from cellfield.errors import InputError
@@ -62,6 +64,7 @@ class Axes:
         present = {names[code] for code in np.flatnonzero(n_rows)}
         # One file may write 12 where another writes 12.0.
         merged = {name: name[:-2] for name in present if name.endswith(".0") and name[:-2] in present}
+        merged |= _respelt(ids, names, present, notes)
         self.cells = tuple(sorted(present - set(merged), key=_natural_order))
         column = {name: number for number, name in enumerate(self.cells)}
         self.column_of = np.array([column.get(merged.get(name, name), -1) for name in names])
@@ -90,6 +93,31 @@ def _check_times(unread: Iterable[str], any_read: bool, source: Source) -> None:
         )
     if not any_read:
         raise InputError(f'No row has both a time in "{source.time}" and a cell in "{source.cell}".')
+
+
+def _respelt(ids: Sequence[Ids], names: list[str], present: set[str], notes: list[str]) -> dict[str, str]:
+    """Ids that are another id in a different case, unless the two mostly report side by side."""
+    groups = defaultdict(list)
+    for name in sorted(present):
+        groups[name.casefold()].append(name)
+    if len(groups) == len(present):
+        return {}
+    doubtful = np.array([len(groups.get(name.casefold(), ())) > 1 for name in names])
+    times: dict[str, set[int]] = defaultdict(set)
+    for time, cell, _ in ids:
+        rows = pl.DataFrame({"cell": cell, "time": time}).filter(doubtful[cell])
+        for code, seen in rows.group_by("cell").agg("time").iter_rows():
+            times[names[code]].update(seen)
+    merged = {
+        other: first
+        for first, *others in groups.values()
+        for other in others
+        if 2 * len(times[first] & times[other]) <= min(len(times[first]), len(times[other]))
+    }
+    if merged:
+        other, first = next(iter(merged.items()))
+        notes.append(f'Ids that only change case, such as "{first}" and "{other}", were read as one cell.')
+    return merged
 
 
 def _counts(codes: Ints, n_codes: int, partners: Ints, is_valid: Bools) -> Ints:

@@ -1,6 +1,5 @@
 """Ordered states from clusters of several KPIs."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,25 +7,13 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from cellfield.arrays import Bools, Floats
-from cellfield.errors import InputError, nearest_choice
-from cellfield.tables.headers import find, tidy
+from cellfield.errors import InputError
+from cellfield.tables.directions import find_directions, measures_availability
 from cellfield.tables.source import DEFAULT_STATES, Source
 
 SAMPLE_SIZE = 50_000
 BLOCK_SIZE = 1 << 20
 MIN_ROWS_PER_STATE = 10
-# A rank correlation weaker than this says nothing about a KPI's direction.
-MIN_CORRELATION = 0.2
-# Whether high values are bad, by the words of a KPI's name. The first match decides.
-_DIRECTIONS = {
-    r"drop|fail|(?<!resource )block|congest|reject|error|loss|lost|abnormal|delay|latency|jitter": True,
-    r"unavail|outage|interfer|noise|retrans|\b(bler|rtwp|rssi|rtt|dcr|cdr|dr)\b": True,
-    r"掉线|掉话|失败|拥塞|干扰|时延": True,
-    r"succ|through?put|speed|accessib|retainab|efficien|[kmg]bps|[kmg]bit s|bits\b.*\btime": False,
-    r"\b(thp|thr|thpt|tput|cssr|hosr|sr|cqi|sinr|snr|rsrp|rsrq|mcs|mos)\b|成功|接通|速率": False,
-    r"util|usage|\bused\b|occup|\b(prb|load|users?|ues?|cpu)\b|利用率|用户数": True,
-    r"availab|可用": False,
-}
 _NAMES = {2: ("good", "bad"), 3: ("good", "degraded", "bad"), 4: ("good", "fair", "degraded", "bad")}
 
 
@@ -76,7 +63,10 @@ class Classifier(BaseModel):
         return _NAMES.get(count) or ("good", *(f"degraded {level}" for level in range(1, count - 1)), "bad")
 
     def classify(self, kpis: Sequence[Floats], loads: Floats | None = None) -> NDArray[np.int8]:
-        """The labels of equally shaped KPI arrays: -1 where one is NaN, or is zero for lack of traffic."""
+        """The labels of equally shaped KPI arrays: -1 where one is NaN, or is zero for lack of traffic.
+
+        An outage is in the worst state, whatever the other KPIs hold.
+        """
         if len(kpis) != len(self.scales):
             raise InputError(f"The states were made from {len(self.scales)} KPIs, not {len(kpis)}.")
         centres = np.array(self.centres)
@@ -86,8 +76,11 @@ class Classifier(BaseModel):
             values = np.column_stack([kpi.ravel()[block] for kpi in kpis])
             nearest = ((centres**2).sum(axis=1) - 2 * _scaled(values, self.scales) @ centres.T).argmin(axis=1)
             worse = [scale.higher_is_worse for scale in self.scales]
-            idle = _idle(values, worse, None if loads is None else loads.ravel()[block])
-            labels[block] = np.where(np.isnan(values).any(axis=1) | idle, -1, nearest)
+            names = [scale.name for scale in self.scales]
+            idle, down = _idle_and_down(values, names, worse, None if loads is None else loads.ravel()[block])
+            labels[block] = np.select(
+                [down, np.isnan(values).any(axis=1) | idle], [len(centres) - 1, -1], nearest
+            )
         return labels.reshape(kpis[0].shape)
 
 
@@ -104,8 +97,8 @@ def fit_classifier(
     values = np.column_stack([kpi.ravel()[known] for kpi in kpis]).astype(float)
     load = None if loads is None else loads.ravel()[known]
     _check_enough(values, names, n_states)
-    worse = _directions(values, names, load, source, notes)
-    idle = _idle(values, worse, load)
+    worse = find_directions(values, names, load, source, notes)
+    idle, _ = _idle_and_down(values, names, worse, load)
     if idle.any():
         notes.append(
             f"In {idle.mean():.2%} of the rows a quality KPI is zero for lack of traffic. "
@@ -136,71 +129,33 @@ def _check_enough(values: Floats, names: Sequence[str], n_states: int) -> None:
             f"Only {len(values)} rows have all the --cluster KPIs: too few for {n_states} states."
         )
     for name, column in zip(names, values.T, strict=True):
-        if np.ptp(column) == 0:
+        # Availability may vary only in outages, when the other KPIs are blank.
+        if np.ptp(column) == 0 and not measures_availability(name):
             raise InputError(f'--cluster: "{name}" is always {column[0]:g}, so it cannot tell states apart.')
 
 
-def _idle(values: Floats, worse: Sequence[bool], load: Floats | None) -> Bools:
-    """Rows where a KPI such as throughput reads zero only because there was nothing to measure."""
-    zero, is_quality = values == 0, ~np.array(worse)
-    no_traffic = zero.all(axis=1) & (values.shape[1] > 1)
+def _idle_and_down(
+    values: Floats, names: Sequence[str], worse: Sequence[bool], load: Floats | None
+) -> tuple[Bools, Bools]:
+    """Rows where a KPI such as throughput is zero only for lack of traffic, and rows that are outages."""
+    is_worse, is_uptime = np.array(worse), np.array([measures_availability(name) for name in names])
+    zero, is_quality = values == 0, ~is_worse & ~is_uptime
+    no_traffic = zero[:, ~is_uptime].all(axis=1) & (~is_uptime).any()
     if load is not None:
-        no_traffic = (no_traffic & ~is_quality.all()) | (load == 0)
-    return np.asarray(zero[:, is_quality].any(axis=1) & no_traffic)
-
-
-def _directions(
-    values: Floats, names: Sequence[str], load: Floats | None, source: Source, notes: list[str]
-) -> list[bool]:
-    """Whether higher is worse in each KPI: as told, or by its name, or by what it rises with."""
-    from scipy.stats import spearmanr
-
-    found: dict[int, tuple[bool, str]] = {}
-    for number, (name, text) in enumerate(zip(names, source.cluster, strict=True)):
-        words = [
-            re.sub(r"[\W_]+", " ", re.sub(r"([a-z]{2})([A-Z])", r"\1 \2", t)).lower() for t in (name, text)
-        ]
-        hits = (
-            worse for spelt in words for pattern, worse in _DIRECTIONS.items() if re.search(pattern, spelt)
-        )
-        if (worse := next(hits, None)) is not None:
-            found[number] = (worse, "by its name")
-    told = {"--higher-is-worse": source.higher_is_worse, "--higher-is-better": source.higher_is_better}
-    for option, given in told.items():
-        for name in given:
-            spellings = [tidy(text) for text in (*names, *source.cluster)]
-            if (match := find(name, list(dict.fromkeys(spellings)))) is None:
-                raise InputError(f'{option}: "{name}" is not a --cluster KPI. {nearest_choice(name, names)}')
-            found[spellings.index(match) % len(names)] = (option.endswith("worse"), "as given")
-    guides = [(values[:, n] * (1 if worse else -1), f'"{names[n]}"') for n, (worse, _) in found.items()]
-    if load is not None and len(np.unique(load[np.isfinite(load)])) > 1:
-        guides.append((load, "the load"))
-    for number, name in enumerate(names):
-        if number in found:
-            continue
-        links = [
-            (float(spearmanr(values[:, number], g, nan_policy="omit").statistic), by) for g, by in guides
-        ]
-        strength, guide = max(links, key=lambda link: abs(link[0]), default=(0.0, ""))
-        if not abs(strength) >= MIN_CORRELATION:
-            raise InputError(
-                f'Nothing shows whether a high "{name}" is good or bad. '
-                "Name it in --higher-is-better or --higher-is-worse."
-            )
-        found[number] = (strength > 0, f"by how it moves with {guide}")
-    said = [
-        f'{"worse" if found[n][0] else "better"} in "{name}" ({found[n][1]})' for n, name in enumerate(names)
-    ]
-    notes.append(
-        f"Higher was taken as {'; '.join(said)}. --higher-is-better and --higher-is-worse overrule this."
-    )
-    return [found[number][0] for number in range(len(names))]
+        no_traffic = (no_traffic & (is_worse & ~is_uptime).any()) | (load == 0)
+    down = zero[:, is_uptime & ~is_worse].any(axis=1)
+    down |= no_traffic & (values[:, is_uptime & is_worse] > 0).any(axis=1)
+    if load is None and len(names) == 1:
+        no_traffic[:] = False
+    return zero[:, is_quality].any(axis=1) & no_traffic & ~down, down
 
 
 def _fit_scale(values: Floats, name: str, higher_is_worse: bool) -> Scale:
     low, high = np.quantile(values, [0.002, 0.998])
     if low == high:
         low, high = values.min(), values.max()
+    if low == high:
+        return Scale(name=name, higher_is_worse=higher_is_worse, low=low, high=high, anchor=low)
     clipped = np.clip(values, low, high)
     skew = np.mean((clipped - clipped.mean()) ** 3) / clipped.std() ** 3
     scale = Scale(name=name, higher_is_worse=higher_is_worse, low=low, high=high)

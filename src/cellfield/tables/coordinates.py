@@ -1,13 +1,16 @@
 """Cells' positions on a plane, from the usual coordinate columns."""
 
+import re
+
 import numpy as np
 import polars as pl
 
 from cellfield.arrays import Floats
 from cellfield.errors import InputError
-from cellfield.tables.files import Table
-from cellfield.tables.headers import counted, find_usual, fold
+from cellfield.tables.headers import bare, counted, find_usual, fold, quoted
 from cellfield.tables.numbers import NumberReader
+from cellfield.tables.rows import as_text, trimmed
+from cellfield.tables.table import Table
 
 
 def _spellings(stems: str, endings: str) -> str:
@@ -25,6 +28,47 @@ _DEGREES = [
 ]
 _PLANE = [_spellings(stems, "m km coord pos") for stems in ("x easting east", "y northing north")]
 COORDINATE_NAMES = frozenset(" ".join(_DEGREES + _PLANE).split())
+_AZIMUTH = _spellings("azimuth azi azim az bearing direction dir 方位角 方向角", "deg degrees")
+_CARRIER = (
+    "earfcn earfcndl dlearfcn uarfcn uarfcndl dluarfcn nrarfcn arfcndl ssbfrequency 频点 "
+    "carrier layer band frequencyband freqband frequency freq 频段"
+)
+# With more values than this, a column holds channels that differ between neighbours, as in GSM.
+MAX_CARRIERS = 24
+_PART = r"(\d+(?:[.,]\d+)?)"
+_SEXAGESIMAL = re.compile(
+    rf"([nsew])? ?([-+−])?{_PART}(?:[°ºd: ]+(?:{_PART}(?:['′’m: ]+(?:{_PART}[\"″”' ]*)?)?)?)? ?([nsew])?"
+)
+
+
+def usual_name(header: str) -> str:
+    """One name for all the usual spellings of a column of a cells file."""
+    kinds = (names.split() for names in (*_DEGREES, _AZIMUTH))
+    return next((names[0] for names in kinds if bare(header) in names), fold(header))
+
+
+def read_sectors(
+    table: Table, rows: pl.DataFrame, decimal: str | None, notes: list[str]
+) -> tuple[Floats | None, list[str | None] | None]:
+    """The rows' azimuths in degrees and their carriers, each None if the table does not tell them."""
+    azimuths = carriers = None
+    used = []
+    if header := find_usual(_AZIMUTH, table.headers):
+        reader = NumberReader(table, header, decimal, [])
+        angles = reader(rows[header]).cast(pl.Float64)
+        # One azimuth for all is a placeholder, and a list such as 0/120/240 is a whole site's.
+        if angles.drop_nulls().n_unique() > 1:
+            reader.finish()
+            azimuths = angles.to_numpy()
+            used.append(header)
+    if header := find_usual(_CARRIER, table.headers):
+        names = rows.select(trimmed(as_text(header, table))).to_series()
+        if 1 < names.drop_nulls().n_unique() <= min(MAX_CARRIERS, names.count() / 2):
+            carriers = names.to_list()
+            used.append(header)
+    if used:
+        notes.append(f"The nearest cells were judged by their {' and '.join(map(quoted, used))} too.")
+    return azimuths, carriers
 
 
 def read_positions(table: Table, rows: pl.DataFrame, decimal: str | None, notes: list[str]) -> Floats | None:
@@ -35,16 +79,16 @@ def read_positions(table: Table, rows: pl.DataFrame, decimal: str | None, notes:
             break
     else:
         return None
+    columns = rows.select(east, north)
     if names is _DEGREES:
-        # Degrees never reach a thousand, so any comma in them is the decimal mark.
-        decimal = "," if rows[east].cast(pl.String).str.contains(",").any() else "."
+        columns, decimal = pl.DataFrame([_in_decimals(column) for column in columns]), "."
     readers = [NumberReader(table, header, decimal, notes) for header in (east, north)]
-    positions = np.column_stack(
-        [reader(rows[reader.header]).cast(pl.Float64).to_numpy() for reader in readers]
-    )
+    positions = np.column_stack([r(columns[r.header]).cast(pl.Float64).to_numpy() for r in readers])
     for reader in readers:
         reader.finish()
-    if names is _DEGREES:
+    has_unit = fold(east).rstrip(")]").endswith("m")
+    in_degrees = names is _DEGREES or (not has_unit and _look_like_degrees(positions))
+    if in_degrees:
         # Planning tools write 0, 0 for a position that nobody entered.
         positions[(positions == 0).all(axis=1) & (np.nanmax(np.abs(positions), initial=0) > 5)] = np.nan
     known = np.isfinite(positions).all(axis=1)
@@ -55,13 +99,45 @@ def read_positions(table: Table, rows: pl.DataFrame, decimal: str | None, notes:
         )
     if not known.all():
         notes.append(f"The position of {counted(int((~known).sum()), 'cell')} is unknown.")
-    if names is _DEGREES:
+    if in_degrees and names is _PLANE:
+        notes.append(
+            f'"{east}" and "{north}" were read as longitude and latitude. '
+            "If they are metres, name them x_m and y_m."
+        )
+    if in_degrees:
         positions[known] = _projected(positions[known], f'"{east}" and "{north}" of {table.name}')
     elif "km" in fold(east):
         positions *= 1000
-    elif not fold(east).rstrip(")]").endswith("m"):
+    elif not has_unit:
         notes.append(f'"{east}" and "{north}" were read as metres on a plane.')
     return positions
+
+
+def _in_decimals(column: pl.Series) -> pl.Series:
+    """Degrees, perhaps with minutes, seconds and a hemisphere, as plain numbers. Other text stays."""
+
+    def plain(text: str) -> str:
+        match = _SEXAGESIMAL.fullmatch(text.strip().lower())
+        if not match:
+            return text
+        before, sign, *parts, after = match.groups("")
+        # Degrees never reach a thousand, so any comma in them is the decimal mark.
+        degrees, minutes, seconds = (float(part.replace(",", ".") or 0) for part in parts)
+        is_negative = sign in ("-", "−") or before + after in ("s", "w")
+        value = (degrees + minutes / 60 + seconds / 3600) * (-1 if is_negative else 1)
+        return repr(value) if max(minutes, seconds) <= 60 else text
+
+    if column.dtype != pl.String:
+        return column
+    return pl.Series(column.name, [text and plain(text) for text in column], dtype=pl.String)
+
+
+def _look_like_degrees(positions: Floats) -> bool:
+    """Whether x and y have fractions and lie within ±180, in a patch that is far from zero for its size."""
+    placed = positions[np.isfinite(positions).all(axis=1) & positions.any(axis=1)]
+    if not len(placed) or np.abs(placed).max() > 180 or (placed == placed.round(1)).all():
+        return False
+    return bool(np.abs(placed).min(axis=0).max() > np.ptp(placed, axis=0).max())
 
 
 def _projected(degrees: Floats, place: str) -> Floats:
@@ -73,7 +149,7 @@ def _projected(degrees: Floats, place: str) -> Floats:
         longitude, latitude = degrees[outside.argmax()]
         raise InputError(
             f"--cells: {place} hold {longitude:g} and {latitude:g}, which are not a longitude and a latitude "
-            "in degrees. Are they swapped? Name plane coordinates x and y."
+            "in degrees. Are they swapped? Name plane coordinates x_m and y_m."
         )
     # The mean direction stays right across the date line.
     middle = np.degrees(np.angle(np.exp(1j * np.radians(degrees[:, 0])).mean()))

@@ -1,97 +1,41 @@
 """Opening files and frames as lazy tables. A new format needs only a function that yields `Table`s."""
 
-import csv
 import gzip
-import io
 import logging
 import os
 import re
 import shutil
+import tarfile
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import chardet
-import clevercsv
 import fastexcel
 import polars as pl
 
 from cellfield.errors import InputError, nearest_choice
-from cellfield.tables.headers import distinct, find
+from cellfield.tables import pm_xml
+from cellfield.tables.headers import distinct, find, fold
+from cellfield.tables.table import Table as Table
+from cellfield.tables.table import explained
+from cellfield.tables.text import HEADER_WITHIN_ROWS, html_rows, separated_table, write_rows
 
 HEAD_BYTES = 1 << 20
-HEADER_WITHIN_ROWS = 100
-SAMPLE_ROWS = 1000
-BATCH_ROWS = 1 << 18
-MAX_ARCHIVE_DEPTH = 2
+MAX_ARCHIVE_DEPTH = 3
+# A file may always unpack to the first, and to this many times its own size if that is more.
+UNPACKED_BYTES_ALWAYS_ALLOWED = 256 << 20
+MAX_UNPACKING_RATIO = 200
 # A short list, because a few accented letters fit almost any code page.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "gb18030")
-TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".gz", ".zip"}
-# Holds whatever a line of text has beyond its last header. Tidy headers never start with a space.
-OVERFLOW = " overflow"
-_DAMAGE = (
-    OSError,
-    EOFError,
-    csv.Error,
-    clevercsv.Error,
-    zlib.error,
-    zipfile.BadZipFile,
-    fastexcel.FastExcelError,
-    pl.exceptions.PolarsError,
-)
-
+_TABLE_NAME = r"(?i)(?!\.|~\$).*\.([ct]sv|txt|xls[xmb]?|ods|parquet|xml|t?gz|tar|zip)"
 
 # fastexcel logs a warning for every empty column, which Python would print.
 logging.getLogger("fastexcel").addHandler(logging.NullHandler())
-
-
-@dataclass(frozen=True)
-class Table:
-    """The rows below a header, unread as yet. Columns are text unless the format gives them types."""
-
-    name: str
-    headers: list[str]
-    frame: pl.LazyFrame
-    sample: pl.DataFrame
-    separator: str | None = None
-    scan_with_floats: Callable[[Collection[str]], pl.LazyFrame] | None = None
-
-    def batches(self, columns: Sequence[pl.Expr], floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
-        """Stream some columns in the file's order.
-
-        The text columns in `floats` come as numbers, which is quicker, until one holds something else.
-        """
-        n_done = 0
-        with _explained(self.name):
-            if floats and self.scan_with_floats:
-                with suppress(pl.exceptions.ComputeError):
-                    for batch in self._stream(self.scan_with_floats(floats), columns):
-                        n_done += batch.height
-                        yield batch
-                    return
-            for batch in self._stream(self.frame, columns):
-                if n_done < batch.height:
-                    yield batch.slice(n_done)
-                n_done = max(0, n_done - batch.height)
-
-    def _stream(self, frame: pl.LazyFrame, columns: Sequence[pl.Expr]) -> Iterator[pl.DataFrame]:
-        extra = [pl.col(OVERFLOW)] if self.separator else []
-        for batch in frame.select(*columns, *extra).collect_batches(
-            chunk_size=BATCH_ROWS, engine="streaming"
-        ):
-            if extra and (batch[OVERFLOW].drop_nulls().str.strip_chars() != "").any():
-                row = batch.filter(pl.col(OVERFLOW).str.strip_chars() != "").row(0)
-                raise InputError(
-                    f"{self.name} has a row with more fields than its {len(self.headers)} headers: the "
-                    f'one that holds {row}. Put quotes around values that contain "{self.separator}".'
-                )
-            yield batch.drop(OVERFLOW, strict=False)
 
 
 @dataclass
@@ -100,7 +44,9 @@ class Opener:
 
     Attributes:
         header_score: how much a row looks like the header. The best row wins, and sheets that score
-            below the best sheet are left out.
+            below the best sheet are left out, unless they add one of the columns `wanted`.
+        wanted: the folded names of the columns in use. PM XML keeps no other counters.
+        ragged: whether rows may be longer than the header.
     """
 
     scratch: ExitStack
@@ -108,20 +54,28 @@ class Opener:
     notes: list[str]
     encoding: str | None = None
     sheet: str | None = None
+    wanted: Collection[str] = ()
+    ragged: bool = False
+    _room_bytes: int = field(default=0, init=False)
+    _measurements: pm_xml.Measurements = field(init=False)
     _folder: Path | None = field(default=None, init=False)
 
     def open(self, inputs: Any) -> list[Table]:
         """The tables in a path, a folder or a frame, or in a list of those."""
         tables: list[Table] = []
-        for item in inputs if isinstance(inputs, list | tuple | Iterator) else [inputs]:
+        self._measurements = pm_xml.Measurements(self.wanted)
+        for item in as_tuple(inputs):
             if not isinstance(item, str | os.PathLike):
-                tables.append(_typed_table("the table", _from_frame(item)))
+                tables.append(Table.of("the table", _from_frame(item)))
                 continue
             for path in _files_at(Path(item)):
-                with _explained(path.name):
+                with explained(path.name):
+                    allowed = MAX_UNPACKING_RATIO * path.stat().st_size
+                    self._room_bytes = max(allowed, UNPACKED_BYTES_ALWAYS_ALLOWED)
                     tables += self._file(path, path.name, depth=0)
+        tables += self._measurements.tables(self.notes)
         if not tables:
-            raise InputError("There is no table to read. Give CSV, Excel or Parquet files.")
+            raise InputError("There is no table to read. Give CSV, Excel, Parquet or PM XML files.")
         return tables
 
     def _file(self, path: Path, name: str, depth: int) -> list[Table]:
@@ -130,30 +84,73 @@ class Opener:
         with path.open("rb") as file:
             head = file.read(HEAD_BYTES)
         if head.startswith(b"PAR1"):
-            return [_typed_table(name, pl.scan_parquet(path, glob=False))]
+            return [Table.of(name, pl.scan_parquet(path, glob=False))]
         if head.startswith(b"\x1f\x8b"):
             with gzip.open(path) as packed:
-                return self._file(self._copy(packed), name, depth + 1)
+                return self._unpacked(packed, name, depth)
         if head.startswith(b"\xd0\xcf\x11\xe0"):
             return self._workbook(path, name)
         if head.startswith(b"PK\x03\x04"):
             return self._zip(path, name, depth)
-        return [self._text(path, name, head)]
+        if head[257:262] == b"ustar":
+            return self._tar(path, name, depth)
+        root = pm_xml.root_of(head)
+        if root in pm_xml.ROOTS:
+            self._measurements.read(path, name, root)
+            return []
+        path = self._as_utf8(path, name, head)
+        if root and re.search(b"(?i)<tr[ >]", head.replace(b"\0", b"")):
+            path = write_rows(html_rows(path), self._scratch_file(), ",")
+        elif root == "Workbook":
+            raise InputError(f"{name} is in Excel's XML format of 2003. Save it as .xlsx or CSV.")
+        elif root and re.search(rb"<\?xml|</\w|/>", head):
+            raise InputError(
+                f"{name} holds XML or HTML, but neither a table nor TS 32.435, TS 28.532 or OMeS."
+            )
+        elif re.match(rb'\s*(\[\s*)?\{\s*"', head):
+            raise InputError(f"{name} holds JSON. Export it as CSV, Excel or Parquet.")
+        return [separated_table(path, name, self._header_row, self._scratch_file, self.ragged)]
 
     def _zip(self, path: Path, name: str, depth: int) -> list[Table]:
         with zipfile.ZipFile(path) as archive:
+            self._check_room(sum(member.file_size for member in archive.infolist()), name)
             if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
                 return self._workbook(path, name)
             tables = []
             for member in archive.infolist():
-                if _is_table(PurePosixPath(member.filename)):
+                if _is_table(member.filename) and member.file_size:
                     if member.flag_bits & 1:
                         raise InputError(f"{name} is protected by a password. Unpack it first.")
                     with archive.open(member) as packed:
-                        copy = self._copy(packed)
-                    if copy.stat().st_size:
-                        tables += self._file(copy, f"{member.filename} in {name}", depth + 1)
+                        tables += self._unpacked(packed, f"{member.filename} in {name}", depth)
         return self._best(tables)
+
+    def _tar(self, path: Path, name: str, depth: int) -> list[Table]:
+        tables = []
+        with tarfile.open(path) as archive:
+            for member in archive:
+                if member.size and _is_table(member.name) and (packed := archive.extractfile(member)):
+                    tables += self._unpacked(packed, f"{member.name} in {name}", depth)
+        return self._best(tables)
+
+    def _unpacked(self, packed: IO[bytes] | gzip.GzipFile, name: str, depth: int) -> list[Table]:
+        path = self._scratch_file()
+        with path.open("wb") as copy:
+            while block := packed.read(HEAD_BYTES):
+                self._check_room(len(block), name)
+                self._room_bytes -= copy.write(block)
+        with explained(name):
+            tables = self._file(path, name, depth + 1)
+        if not tables:
+            path.unlink()  # PM XML is read at once, and comes in thousands of files.
+        return tables
+
+    def _check_room(self, n_bytes: int, name: str) -> None:
+        if n_bytes > self._room_bytes:
+            raise InputError(
+                f"{name} unpacks to more than {MAX_UNPACKING_RATIO} times its size, which exports do not. "
+                "If it is sound, unpack it first, or save it as CSV."
+            )
 
     def _workbook(self, path: Path, name: str) -> list[Table]:
         book = fastexcel.read_excel(path.read_bytes())
@@ -177,92 +174,56 @@ class Opener:
             frame = body.to_polars()
             frame.columns = distinct(rows[at])
             label = name if len(book.sheet_names) == 1 else f'sheet "{sheet}" of {name}'
-            tables.append(_typed_table(label, frame.lazy()))
+            tables.append(Table.of(label, frame.lazy()))
         if not tables:
             raise InputError(f"{name} is empty.")
         return self._best(tables)
 
-    def _text(self, path: Path, name: str, head: bytes) -> Table:
+    def _as_utf8(self, path: Path, name: str, head: bytes) -> Path:
+        """The text as Polars reads it: in UTF-8, and with no lone carriage return for a line's end."""
         encoding = self.encoding or chardet.detect(head, include_encodings=ENCODINGS)["encoding"]
         if encoding is None:
-            raise InputError(f"{name} is not a CSV, Excel or Parquet file.")
-        try:
-            with path.open(encoding="utf-8" if encoding == "ascii" else encoding) as text:
-                lines = [line.lstrip("\ufeff") for line in islice(text, HEADER_WITHIN_ROWS)]
-                # Polars reads only UTF-8, and takes no lone carriage return for a line's end.
-                if not re.fullmatch("(?i)ascii|utf-?8(-sig)?", encoding) or re.search(b"\r[^\n]", head):
-                    text.seek(0)
-                    path = self._scratch_file()
-                    with path.open("w", encoding="utf-8") as copy:
-                        shutil.copyfileobj(text, copy)
-        except (UnicodeError, LookupError) as error:
-            raise InputError(f"{name} is not {encoding} text ({error}). Give its --encoding.") from None
+            raise InputError(f"{name} is not a CSV, Excel, Parquet or PM XML file.")
         if not self.encoding and not re.match("(?i)ascii|utf", encoding):
             self.notes.append(f"Text was read as {encoding}. If names look wrong, give --encoding.")
-        top = "".join(lines)
-        if not top.strip():
-            raise InputError(f"{name} is empty.")
-        if top.lstrip().startswith(("<?xml", "<html", "<!DOCTYPE", '{"', "[{")):
-            raise InputError(f"{name} holds XML, HTML or JSON. Export it as CSV, Excel or Parquet.")
-        dialect = clevercsv.Sniffer().sniff(top, delimiters=list(",;\t|"))
-        separator = (dialect and dialect.delimiter) or ","
-        reader = csv.reader(io.StringIO(top), delimiter=separator, skipinitialspace=True)
-        rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
-        at = self._header_row(rows)
-        headers = distinct(rows[at])
-        n_lines_above = ends[at]
-        if re.search(rf'[^"\n{separator}]"[^"\n{separator}]', "".join(lines[n_lines_above:])):
-            path, n_lines_above = self._requoted(path, n_lines_above, separator), 0
-
-        def scan(floats: Collection[str] = ()) -> pl.LazyFrame:
-            return pl.scan_csv(
-                path,
-                has_header=False,
-                separator=separator,
-                skip_lines=n_lines_above,
-                schema={name: pl.Float64 if name in floats else pl.String for name in [*headers, OVERFLOW]},
-                missing_columns="insert",
-                extra_columns="ignore",
-                truncate_ragged_lines=True,
-                raise_if_empty=False,
-                glob=False,
-            )
-
-        return Table(
-            name, headers, scan(), scan().head(SAMPLE_ROWS).collect().drop(OVERFLOW), separator, scan
-        )
-
-    def _requoted(self, path: Path, n_lines_above: int, separator: str) -> Path:
-        """The rows with standard quoting. Polars takes neither `5" dish` nor a space before a quote."""
+        if re.fullmatch("(?i)ascii|utf-?8(-sig)?", encoding) and not re.search(b"\r[^\n]", head):
+            return path
         copy = self._scratch_file()
-        with path.open(encoding="utf-8") as text, copy.open("w", encoding="utf-8", newline="") as out:
-            lines = islice(text, n_lines_above, None)
-            # Strict, or a quote that is never closed would swallow the rows below it.
-            rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-            csv.writer(out, delimiter=separator).writerows(rows)
+        try:
+            with (
+                path.open(encoding=encoding.replace("ascii", "utf-8")) as text,
+                copy.open("w", encoding="utf-8") as out,
+            ):
+                shutil.copyfileobj(text, out)
+        except (UnicodeError, LookupError) as error:
+            raise InputError(f"{name} is not {encoding} text ({error}). Give its --encoding.") from None
         return copy
 
     def _header_row(self, rows: Sequence[list[str]]) -> int:
         widths = [sum(bool(value.strip()) for value in row) for row in rows]
         # Titles and export details are narrower than the table below them.
         ranks = [
-            (self.header_score(row), width > 0.7 * max(widths))
+            (self.header_score(row), width > (1 if self.ragged else 0.7 * max(widths)))
             for row, width in zip(rows, widths, strict=True)
         ]
         return ranks.index(max(ranks))
 
     def _best(self, tables: list[Table]) -> list[Table]:
         scores = [self.header_score(table.headers) for table in tables]
+        best = max(scores, default=0)
+        covered = {
+            fold(h) for t, score in zip(tables, scores, strict=True) if score == best for h in t.headers
+        }
+        kept = []
         for table, score in zip(tables, scores, strict=True):
-            if score < max(scores):
+            # A time, a cell and one more column make a sheet that can be joined to the others.
+            if score == best or (
+                score > 2 and set(self.wanted).intersection(map(fold, table.headers)) - covered
+            ):
+                kept.append(table)
+            else:
                 self.notes.append(f"Left out {table.name}, which lacks the columns needed.")
-        return [table for table, score in zip(tables, scores, strict=True) if score == max(scores)]
-
-    def _copy(self, packed: IO[bytes] | gzip.GzipFile) -> Path:
-        path = self._scratch_file()
-        with path.open("wb") as copy:
-            shutil.copyfileobj(packed, copy)
-        return path
+        return kept
 
     def _scratch_file(self) -> Path:
         if self._folder is None:
@@ -273,18 +234,25 @@ class Opener:
         return Path(name)
 
 
+def as_tuple(inputs: Any) -> tuple[Any, ...]:
+    """One input or several as a tuple, and None as an empty one."""
+    if isinstance(inputs, list | tuple | Iterator):
+        return tuple(inputs)
+    return () if inputs is None else (inputs,)
+
+
 def _files_at(path: Path) -> list[Path]:
     if path.is_dir():
-        return sorted(file for file in path.iterdir() if _is_table(PurePosixPath(file.name)))
+        return sorted(file for file in path.iterdir() if _is_table(file.name))
     if not path.exists():
         beside = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
         raise InputError(f"There is no file {path}. {nearest_choice(path.name, beside)}".strip())
     return [path]
 
 
-def _is_table(path: PurePosixPath) -> bool:
+def _is_table(path: str) -> bool:
     """Whether a member of a folder or archive is a table, and not a hidden file or Excel's lock."""
-    return path.suffix.lower() in TABLE_SUFFIXES and not path.name.startswith((".", "~$"))
+    return bool(re.fullmatch(_TABLE_NAME, PurePosixPath(path).name))
 
 
 def _from_frame(frame: Any) -> pl.LazyFrame:
@@ -303,23 +271,3 @@ def _from_frame(frame: Any) -> pl.LazyFrame:
             values = values.astype(f"{values.dtype.kind}8[us]")
         columns.append(pl.Series(name, values, nan_to_null=True))
     return pl.LazyFrame(columns)
-
-
-def _typed_table(name: str, frame: pl.LazyFrame) -> Table:
-    given = frame.collect_schema().names()
-    headers = distinct(given)
-    frame = frame.rename(dict(zip(given, headers, strict=True)))
-    return Table(name, headers, frame, frame.head(SAMPLE_ROWS).collect())
-
-
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        cause = str(error).partition("\n")[0]
-        if "utf-8" in cause:
-            cause += ". Give its --encoding"
-        elif "malformed" in cause or "escaped" in cause:
-            cause = 'a value holds a stray quotation mark (")'
-        raise InputError(f"Cannot read {name}: {cause}.") from None

@@ -12,6 +12,7 @@ from cellfield.arrays import Bools, Ints
 from cellfield.errors import InputError
 from cellfield.tables.axes import Axes, Ids
 from cellfield.tables.headers import counted, examples
+from cellfield.tables.numbers import check_scales
 from cellfield.tables.observations import UNKNOWN
 from cellfield.tables.rows import Codes, Rows, is_placeholder
 from cellfield.tables.source import Source
@@ -34,6 +35,7 @@ class Grid:
         self._sites = _Sites()
         self._second_rows_used: set[int] = set()
         ids = self._read()
+        check_scales(reader for rows in tables for reader in rows.readers)
         settled = source.model_copy(update={"day_first": tables[0].day_first})
         self.axes = Axes(ids, codes["time"].texts(), codes["cell"].texts(), settled, zone, notes)
         del ids  # They share the batches' memory, which placing frees.
@@ -83,7 +85,9 @@ class Grid:
                 time, cell = (rows[name].shrink_dtype().rechunk() for name in ("time", "cell"))
                 ids.append(Ids(time.to_numpy(), cell.to_numpy(), rows is filled))
                 if rows is filled:
-                    values = [column for column in rows if column.name.startswith(("label", "load", "kpi"))]
+                    values = [
+                        column for column in rows if column.name.startswith(("label", "load", "kpi", "raw"))
+                    ]
                     self._batches.append((table, pl.DataFrame([time, cell, *values])))
         n_read, n_kept = sum(rows.n_read for rows in self._tables), sum(len(time) for time, _, _ in ids)
         if not n_read:
@@ -123,7 +127,7 @@ class Grid:
         size = self.axes.size
         # The spare last place takes the rows that belong nowhere. Zeros cost no memory until written.
         flat = {
-            column.name: np.zeros(size + 1, dtype=np.int8 if column.name == "label" else np.float32)
+            column.name: np.zeros(size + 1, dtype=column.clear().to_numpy().dtype)
             for column in self._batches[0][1].drop("time", "cell")
         }
         taken, repeated = np.zeros((2, size + 1), dtype=bool)

@@ -22,6 +22,11 @@ def bare(name: str) -> str:
     return re.sub(r"\W+", "", re.sub(r"(?<=.)[(\[].*[)\]]$", "", fold(name)))
 
 
+def words(name: str) -> str:
+    """A name as lower-case words with a space between them: `pmPrbUsed.DL` is `pm prb used dl`."""
+    return re.sub(r"[\W_]+", " ", re.sub(r"([a-z]{2})([A-Z])", r"\1 \2", name)).lower().strip()
+
+
 def distinct(headers: Iterable[str]) -> list[str]:
     """Tidy headers, where a blank is `column_5` and the second `name` is `name_2`."""
     names: dict[str, None] = {}
@@ -71,6 +76,11 @@ def require_parts(name: str, headers: Sequence[str], option: str, place: str) ->
 def quoted(header: str) -> str:
     """A header as it is written in a rule."""
     return '"' + header.replace('"', '""') + '"'
+
+
+def in_rule(header: str) -> str:
+    """Like `quoted`, but a plain word needs no quotes."""
+    return header if re.fullmatch(r"[A-Za-z_]\w*", header) else quoted(header)
 
 
 def examples(texts: Iterable[str], count: int = 3) -> str:

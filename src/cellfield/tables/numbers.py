@@ -1,12 +1,15 @@
 """Numbers as exports spell them."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
 from cellfield.errors import InputError
-from cellfield.tables.files import Table
-from cellfield.tables.headers import counted
+from cellfield.tables.headers import counted, fold
+from cellfield.tables.table import Table
 
 TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 # Text without a digit is a marker for "no value". These markers have one.
@@ -21,6 +24,9 @@ _SPELLINGS = {
 # A few typing slips become unknown. More than this is a spelling that we do not understand.
 SLIPS_ALLOWED = 3
 SHARE_OF_SLIPS_ALLOWED = 0.01
+# Tables are in different units if their medians differ this much: shares against percentages, or any column.
+PERCENT_GAP, UNIT_GAP = 30, 300
+FEWEST_VALUES_COMPARED = 200
 
 
 @dataclass
@@ -29,6 +35,7 @@ class NumberReader:
 
     Attributes:
         decimal: the decimal mark. It matters only to values such as 1,234: the rest speak for themselves.
+        glimpses: some of the values of each batch.
     """
 
     table: Table
@@ -39,6 +46,7 @@ class NumberReader:
     _has_thousands: bool = False
     _slips: list[pl.Series] = field(default_factory=list)
     _units: set[str] = field(default_factory=set)
+    glimpses: list[pl.Series] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.decimal = self.decimal or self._mark_in_sample()
@@ -59,6 +67,7 @@ class NumberReader:
         else:
             values = self._from_text(column.cast(pl.String))
         self._n_numbers += values.count()
+        self.glimpses.append(values.gather(np.linspace(0, len(values) - 1, min(len(values), 997), dtype=int)))
         finite = values.is_finite()
         return values if finite.all() else values.set(~finite.fill_null(True), None)
 
@@ -164,6 +173,24 @@ class NumberReader:
             f'{self._place} has "{example}", which could be thousands or a decimal fraction. '
             'Give the decimal mark: --decimal "." or --decimal ",".'
         )
+
+
+def check_scales(readers: Iterable[NumberReader]) -> None:
+    """Refuse a column that is plainly in one unit in one table, and in another in the next."""
+    columns: dict[str, list[tuple[float, float, NumberReader]]] = defaultdict(list)
+    for reader in readers:
+        values = np.concatenate([[], *(glimpse.to_numpy() for glimpse in reader.glimpses)])
+        if len(values := values[values > 0]) >= FEWEST_VALUES_COMPARED:
+            columns[fold(reader.header)].append((np.median(values), np.quantile(values, 0.99), reader))
+    for found in columns.values():
+        found.sort(key=lambda levels: levels[0])
+        (low, low_top, first), (high, high_top, second) = found[0], found[-1]
+        if high > low * (PERCENT_GAP if low_top <= 1 < high <= high_top <= 100 else UNIT_GAP):
+            raise InputError(
+                f'"{first.header}" is usually {low:.3g} in {first.table.name}, but {high:.3g} in '
+                f"{second.table.name}. That looks like two units, such as 0.8 and 80%. Convert one of them "
+                "or, if both are right, put their rows in one file."
+            )
 
 
 def _split(texts: pl.Series) -> pl.DataFrame:

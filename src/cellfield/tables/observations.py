@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from cellfield.tables.clusters import Classifier
@@ -31,7 +30,7 @@ class Observations:
         notes: sentences on what was dropped or assumed.
         classifier: what turned KPIs into states, if they were clustered.
         source: how the export was read, with the order of day and month filled in if the dates settled it.
-        sample: the export's first rows, in all their columns.
+        inputs: the paths or frames that were read.
     """
 
     cells: tuple[str, ...]
@@ -46,7 +45,7 @@ class Observations:
     notes: tuple[str, ...]
     classifier: Classifier | None
     source: Source
-    sample: pl.DataFrame
+    inputs: tuple[Any, ...]
 
     @property
     def n_states(self) -> int:

@@ -1,5 +1,6 @@
 """From exports to observations."""
 
+from collections import defaultdict
 from contextlib import ExitStack
 from typing import Any
 
@@ -7,22 +8,25 @@ import numpy as np
 
 from cellfield.errors import InputError
 from cellfield.tables.clusters import Classifier, fit_classifier
-from cellfield.tables.files import Opener
+from cellfield.tables.files import Opener, as_tuple
 from cellfield.tables.grid import Grid
 from cellfield.tables.headers import counted, examples, fold
+from cellfield.tables.layouts import as_long
 from cellfield.tables.observations import UNKNOWN, Observations
+from cellfield.tables.resampling import choose_methods, period_s, resample
 from cellfield.tables.rows import Codes, Rows
 from cellfield.tables.rules import names_in
 from cellfield.tables.source import Source, check_states
 from cellfield.tables.timeline import usual_step
+from cellfield.wild_loads import drop_wild_loads
 
 
 def read_observations(inputs: Any, source: Source, *, classifier: Classifier | None = None) -> Observations:
-    """Read long tables, with a row for each cell and time, into states and loads.
+    """Read exports into states and loads.
 
     Args:
-        inputs: a path (CSV, Excel or Parquet; gzip, zip or a folder of them), a Polars or pandas frame,
-            or a list of those.
+        inputs: a path (CSV, Excel, Parquet or PM XML; an archive or a folder of them), a Polars or pandas
+            frame, or a list of those.
         source: the columns and rules.
         classifier: from earlier observations, to put clustered KPIs into the same states as theirs.
 
@@ -31,20 +35,48 @@ def read_observations(inputs: Any, source: Source, *, classifier: Classifier | N
     """
     check_states(source)
     notes: list[str] = []
-    texts = [source.time, source.cell, source.load, source.bad, source.degraded, *source.cluster]
-    wanted = {fold(name) for text in texts if text for name in names_in(text)}
+    inputs = as_tuple(inputs)
+    texts = [
+        source.time,
+        source.cell,
+        source.load,
+        source.bad,
+        source.degraded,
+        source.where,
+        *source.cluster,
+    ]
+    wanted = {fold(name) for text in [*texts, *source.wide] if text for name in names_in(text)}
+    length_s = source.resample and period_s(source.resample)
     with ExitStack() as scratch:
         opener = Opener(
-            scratch, lambda row: len(wanted & set(map(fold, row))), notes, source.encoding, source.sheet
+            scratch,
+            lambda row: len(wanted & set(map(fold, row))),
+            notes,
+            source.encoding,
+            source.sheet,
+            wanted,
         )
-        codes = {name: Codes() for name in ("time", "cell", "site")}
-        tables = [Rows(table, source, codes, notes) for table in opener.open(inputs)]
+        opened = opener.open(inputs)
+        codes: dict[str, Codes] = defaultdict(Codes)
+        long = as_long(opened, source, wanted, notes)
+        tables = [Rows(table, source, codes, notes) for table in long]
+        first = tables[0]
+        methods = choose_methods(first, source, notes) if length_s else {}
         grid = Grid(tables, codes, source, notes)
-    first, loads = tables[0], grid.values.get("load")
+    times, values = grid.times, grid.values
+    if length_s:
+        times, values = resample(
+            times, list(values.values()), first, methods, length_s, codes["text"].texts()
+        )
+    loads = values.get("load")
     if loads is not None and np.isnan(loads).all():
         raise InputError(f"--load: `{source.load}` is not a number in any row. {_first_values(first)}")
+    if loads is not None:
+        cleaned, note = drop_wild_loads(loads)
+        loads = cleaned.astype(np.float32, copy=False)
+        notes += filter(None, [note])
     if source.cluster:
-        kpis = [grid.values[f"kpi{number}"] for number in range(len(source.cluster))]
+        kpis = [values[f"kpi{number}"] for number in range(len(source.cluster))]
         classifier = classifier or fit_classifier(
             kpis, [kpi.name for kpi in first.kpis], loads, source, notes
         )
@@ -54,11 +86,17 @@ def read_observations(inputs: Any, source: Source, *, classifier: Classifier | N
             classifier.descriptions,
         )
     else:
-        classifier, labels, (names, descriptions) = None, grid.values["label"], _rule_states(source)
+        classifier, labels, (names, descriptions) = None, values["label"], _rule_states(source)
     n_unknown = int(np.count_nonzero(labels == UNKNOWN))
     if n_unknown == labels.size:
         raise InputError(
             f"No state is known: every row has a blank, text or a division by zero. {_first_values(first)}"
+        )
+    if source.degraded and not (labels == 1).any():
+        notes.insert(
+            0,
+            f"No row is degraded: `{source.degraded}` never holds without `{source.bad}`. "
+            "Are the rules swapped? --degraded takes the milder limit.",
         )
     if n_unknown:
         notes.append(
@@ -69,18 +107,18 @@ def read_observations(inputs: Any, source: Source, *, classifier: Classifier | N
         notes.append(f"The load is unknown in {counted(n_unloaded, 'cell-snapshot')} with a known state.")
     return Observations(
         cells=grid.axes.cells,
-        times=grid.times,
-        period=usual_step(grid.times),
+        times=times,
+        period=usual_step(times),
         labels=labels,
         state_names=names,
         state_descriptions=descriptions,
         loads=loads,
         sites=grid.sites,
-        columns=tuple(first.table.headers),
+        columns=tuple(dict.fromkeys(h for table in (long if source.wide else opened) for h in table.headers)),
         notes=tuple(dict.fromkeys(notes)),
         classifier=classifier,
         source=source.model_copy(update={"day_first": grid.axes.day_first}),
-        sample=first.table.sample,
+        inputs=inputs,
     )
 
 

@@ -8,12 +8,12 @@ from datetime import datetime
 import polars as pl
 
 from cellfield.errors import InputError
-from cellfield.tables.files import Table
 from cellfield.tables.headers import examples, find, find_usual, require_parts
 from cellfield.tables.numbers import NumberReader
 from cellfield.tables.rules import Need, Rule, compile_rule
 from cellfield.tables.source import Source
 from cellfield.tables.stamps import JOINER, has_date, parse_stamps
+from cellfield.tables.table import Table
 
 _DATE_NAMES = "date day startdate begindate datum fecha 日期"
 _HOUR_NAMES = (
@@ -79,6 +79,7 @@ class Rows:
 
     Batches have the codes `time`, `cell` and perhaps `site`; `label`, or `kpi0`, `kpi1` and so on;
     perhaps `load`; and `input0`, `input1` and so on, for the numbers that those were computed from.
+    If the source resamples, `raw0`, `raw1` and so on take the place of the label, the KPIs and the load.
     """
 
     def __init__(self, table: Table, source: Source, codes: dict[str, Codes], notes: list[str]) -> None:
@@ -90,25 +91,28 @@ class Rows:
         if source.site and (site := find(source.site, table.headers)):
             self._ids["site"] = as_text(site, table)
         self.kpis = [compile_rule(kpi, "number", table, "--cluster") for kpi in source.cluster]
-        self._outputs = {f"kpi{n}": kpi.expression.cast(pl.Float32) for n, kpi in enumerate(self.kpis)}
-        rules = list(self.kpis)
+        self.outputs = {f"kpi{n}": kpi.expression.cast(pl.Float32) for n, kpi in enumerate(self.kpis)}
+        self.rules = rules = list(self.kpis)
         conditions = {"--bad": source.bad, "--degraded": source.degraded}
         if states := [
             compile_rule(text, "condition", table, name) for name, text in conditions.items() if text
         ]:
-            self._outputs["label"] = _label(states)
+            self.outputs["label"] = _label(states)
             rules += states
+        self.conditions = states
         if source.load:
             rules.append(compile_rule(source.load, "number", table, "--load"))
-            self._outputs["load"] = rules[-1].expression.cast(pl.Float32)
+            self.outputs["load"] = rules[-1].expression.cast(pl.Float32)
         self.inputs = list(dict.fromkeys(need for rule in rules for need in rule.needs))
         self._where = compile_rule(source.where, "condition", table, "--where") if source.where else None
+        self._filters = list(self._where.needs if self._where else ())
+        self.needs = list(dict.fromkeys(self._filters + self.inputs))
+        self.readers: list[NumberReader] = []
         self.n_read = 0
         self.day_first = source.day_first
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        filters = list(self._where.needs if self._where else ())
-        needs = list(dict.fromkeys(filters + self.inputs))
+        filters, needs = self._filters, self.needs
         numbers = {
             need: NumberReader(self.table, need.header, self._source.decimal, self._notes)
             for need in needs
@@ -132,9 +136,21 @@ class Rows:
                 batch = batch.filter(self._where.expression)
             batch = batch.with_columns(numbers[n](batch[n.key]) for n in numbers if n not in filters)
             codes = [self._codes[name](batch[name]).alias(name) for name in self._ids]
-            yield batch.select(*codes, **self._outputs, **inputs)
-        for reader in numbers.values():
+            outputs = self._undecided(batch) if self._source.resample else self.outputs
+            yield batch.select(*codes, **outputs, **inputs)
+        self.readers = list(numbers.values())
+        for reader in self.readers:
             reader.finish()
+
+    def _undecided(self, batch: pl.DataFrame) -> dict[str, pl.Series]:
+        """The inputs as floats, for rules that must wait until periods are combined."""
+        columns = [
+            self._codes["text"](batch[n.key]).replace(0, None) if n.kind == "text" else batch[n.key]
+            for n in self.inputs
+        ]
+        return {
+            f"raw{number}": column.to_physical().cast(pl.Float64) for number, column in enumerate(columns)
+        }
 
     def _raw(self, need: Need) -> pl.Expr:
         if need.kind == "number":
@@ -152,15 +168,24 @@ class Rows:
         return text.replace_strict(texts, times, default=None, return_dtype=pl.Datetime)
 
     def _time(self) -> pl.Expr:
-        table = self.table
-        parts = require_parts(self._source.time, table.headers, "--time", table.name)
-        if len(parts) == 1 and len(parts := _with_companions(parts[0], table)) > 1:
+        parts = time_columns(self._source.time, self.table)
+        if len(parts) > len(self._source.time.split(",")):
             self._notes.append(f"The time was put together from the columns {examples(parts)}.")
-        if len(parts) > 1:
-            return pl.concat_str((_clock_text(part, table) for part in parts), separator=JOINER)
-        if table.sample[parts[0]].dtype.is_temporal():
+        if len(parts) == 1 and self.table.sample[parts[0]].dtype.is_temporal():
             return pl.col(parts[0])
-        return as_text(parts[0], table).cast(self._codes["time"].dtype)
+        return time_text(parts, self.table).cast(self._codes["time"].dtype)
+
+
+def time_columns(time: str, table: Table) -> list[str]:
+    """The columns that `--time` names, or that the one it names is incomplete without."""
+    parts = require_parts(time, table.headers, "--time", table.name)
+    return parts if len(parts) > 1 else _with_companions(parts[0], table)
+
+
+def time_text(parts: list[str], table: Table) -> pl.Expr:
+    """The stamps in those columns, as `parse_stamps` takes them."""
+    texts = [_clock_text(part, table) for part in parts]
+    return pl.concat_str(texts, separator=JOINER) if len(texts) > 1 else texts[0]
 
 
 def _clock_text(header: str, table: Table) -> pl.Expr:

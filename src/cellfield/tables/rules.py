@@ -14,9 +14,10 @@ from sqlglot import Dialect, exp, tokens
 from sqlglot.errors import SqlglotError
 
 from cellfield.errors import InputError
-from cellfield.tables.files import Table
 from cellfield.tables.headers import find, quoted, require
 from cellfield.tables.numbers import TRUTHS
+from cellfield.tables.stamps import has_date
+from cellfield.tables.table import Table
 
 MAX_RULE_LENGTH = 20_000
 MAX_BRACKET_DEPTH = 25
@@ -25,6 +26,9 @@ FLOAT_DIGITS = 15
 Kind: TypeAlias = Literal["number", "text", "time", "condition"]
 _KEYWORDS = "AND OR NOT IN IS NULL TRUE FALSE BETWEEN LIKE ILIKE CASE WHEN THEN ELSE END AS"
 _QUOTING = 'Put double quotes around a header with spaces or symbols, as in "DL rate (Mbps)" < 10'
+_QUOTED = r"""("[^"]*"|`[^`]*`|'[^']*')"""
+# As other languages and word processors write them.
+_OPERATORS = {"||": " OR ", "|": " OR ", "&&": " AND ", "&": " AND ", "≥": ">=", "≤": "<=", "≠": "<>"}
 _ARITHMETIC: dict[type, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
     exp.Add: operator.add,
     exp.Sub: operator.sub,
@@ -81,11 +85,18 @@ class Need(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
-    """A Polars expression over the `key`s of its `needs`, and the `name` by which users know it."""
+    """A Polars expression over the `key`s of its `needs`, and the `name` by which users know it.
+
+    Attributes:
+        ratios: for each division of columns by columns, their headers.
+        optional: the headers whose blanks `coalesce` replaces.
+    """
 
     expression: pl.Expr
     needs: tuple[Need, ...]
     name: str
+    ratios: tuple[frozenset[str], ...]
+    optional: frozenset[str]
 
 
 def compile_rule(text: str, kind: Kind, table: Table, option: str) -> Rule:
@@ -101,9 +112,11 @@ def compile_rule(text: str, kind: Kind, table: Table, option: str) -> Rule:
     header = find(text, table.headers)
     translator = _Translator(table, option)
     try:
-        statements = _Rules().parse(quoted(header) if header else text)
+        statements = _Rules().parse(quoted(header) if header else _as_sql(text, option))
         if len(statements) != 1 or statements[0] is None:
             raise InputError(f"{option} must be one expression.")
+        if statements[0].alias and not re.search(r"(?i)\bas\b", re.sub(_QUOTED, "", text)):
+            raise InputError(f"{option}: `{statements[0].alias}` at the end of `{text}` has no meaning.")
         expression = translator.as_kind(statements[0].unalias(), kind)
     except (SqlglotError, RecursionError):
         if kind == "number" and not re.search(r"[+*/]| - ", text):
@@ -119,7 +132,29 @@ def compile_rule(text: str, kind: Kind, table: Table, option: str) -> Rule:
         raise
     if not translator.needs:
         raise InputError(f"{option}: `{text}` uses no column. {_QUOTING}.")
-    return Rule(expression, tuple(translator.needs), header or statements[0].alias or text)
+    name = header or statements[0].alias or text
+    return Rule(
+        expression, tuple(translator.needs), name, tuple(translator.ratios), frozenset(translator.optional)
+    )
+
+
+def _as_sql(text: str, option: str) -> str:
+    """A rule with SQL's own operators. What SQL would read in an unmeant way is refused."""
+    parts = re.split(_QUOTED, re.sub('“([^“”"]*)”(?=([^"]*"[^"]*")*[^"]*$)', r'"\1"', text))
+    for code in parts[::2]:
+        if day := re.search(r"(?<![\w.])(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})(?![\d.])", code):
+            raise InputError(
+                f"{option}: put the date {day[0]} in single quotes, and write it like '2026-04-03'."
+            )
+        for unit in re.finditer(r"(?i)(?<![\w.])(?>[\d.]+(?:e[-+]?\d+)?)(%(?! *[\d(])| *[^\W\d]\w*)", code):
+            if unit[1].strip().upper() not in _KEYWORDS.split():
+                raise InputError(
+                    f"{option}: `{unit[0]}` is not a number. Write numbers in the column's own unit, with "
+                    f"nothing after them, and join conditions with AND or OR. {_QUOTING}."
+                )
+    symbols = "|".join(map(re.escape, _OPERATORS))
+    parts[::2] = [re.sub(symbols, lambda found: _OPERATORS[found[0]], code) for code in parts[::2]]
+    return "".join(parts)
 
 
 def names_in(text: str) -> list[str]:
@@ -132,6 +167,8 @@ class _Translator:
     def __init__(self, table: Table, option: str) -> None:
         self.table, self.option = table, option
         self.needs: dict[Need, None] = {}
+        self.ratios: list[frozenset[str]] = []
+        self.optional: set[str] = set()
 
     def as_kind(self, node: Any, kind: Kind) -> pl.Expr:
         node = node.unnest()
@@ -167,6 +204,8 @@ class _Translator:
             ) from None
         need = Need(header, "number" if kind == "condition" else kind)
         self.needs[need] = None
+        if kind == "number" and self._holds_dates(header):
+            raise self._refusal(node, "holds times. Compare it with one in single quotes, like '2026-04-03'")
         if kind != "condition":
             return pl.col(need.key)
         seen = self.table.sample[header].cast(pl.String).str.strip_chars().str.to_lowercase().drop_nulls()
@@ -225,6 +264,8 @@ class _Translator:
             raise self._refusal(node, f"is text, where a number is needed. {_QUOTING}")
         if isinstance(node, exp.Predicate | exp.Connector | exp.Not):
             return self._condition(node).cast(pl.Float64)
+        if isinstance(node, exp.If):
+            node = exp.Case(ifs=[node], default=node.args.get("false"))
         if isinstance(node, exp.Case) and not node.this:
             result = self.as_kind(node.args.get("default") or exp.Null(), "number")
             for branch in reversed(node.args["ifs"]):
@@ -248,7 +289,10 @@ class _Translator:
         return self._calculation(node, [self.as_kind(argument, "number") for argument in arguments])
 
     def _calculation(self, node: Any, values: list[pl.Expr]) -> pl.Expr:
+        if isinstance(node, exp.Div) and all(sides := [_headers_in(value) for value in values]):
+            self.ratios.append(sides[0] | sides[1])
         if isinstance(node, exp.Coalesce):
+            self.optional |= _headers_in(values[0])
             return pl.coalesce(values)
         if isinstance(node, exp.Nullif):
             return pl.when(values[0].ne_missing(values[1])).then(values[0])
@@ -295,8 +339,16 @@ class _Translator:
             return False
         return not self.table.sample[header].cast(pl.String).str.contains(r"^\s*[-+]?[\d.,]+").any()
 
+    def _holds_dates(self, header: str) -> bool:
+        texts = self.table.sample[header].drop_nulls().head(1).cast(pl.String)
+        return any(re.search(r"\d[-/:]\w", text) and has_date(text) for text in texts)
+
     def _refusal(self, node: Any, reason: str) -> InputError:
         return InputError(f"{self.option}: `{node.sql()}` {reason}.")
+
+
+def _headers_in(value: pl.Expr) -> frozenset[str]:
+    return frozenset(key.partition(":")[2] for key in value.meta.root_names())
 
 
 def _if_all_known(inputs: list[pl.Expr], result: pl.Expr) -> pl.Expr:

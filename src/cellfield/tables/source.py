@@ -32,6 +32,15 @@ class Source(BaseModel):
     )
     site: str | None = Field(default=None, description="The site column, in the export or the cells file.")
     where: str | None = Field(default=None, description="An SQL condition for the rows to keep.")
+    wide: tuple[str, ...] = Field(
+        default=(),
+        description="The KPI in each table with a column for each cell or time, or the column of KPIs.",
+    )
+    resample: str | None = Field(
+        default=None, description="A coarser period to combine rows into, such as 1h."
+    )
+    sum: tuple[str, ...] = Field(default=(), description="Columns that resampling adds up.")
+    mean: tuple[str, ...] = Field(default=(), description="Columns that resampling averages.")
     day_first: bool | None = Field(
         default=None, description="Whether 03/04/2026 is 3 April, where the dates do not settle it."
     )
@@ -53,5 +62,9 @@ def check_states(source: Source) -> None:
         raise InputError("Define the states with either --bad RULE or --cluster KPI, but not with both.")
     if source.bad and source.states not in (None, 3 if source.degraded else 2):
         raise InputError("--states goes with --cluster. --bad gives two states, or three with --degraded.")
+    if (source.sum or source.mean) and not source.resample:
+        raise InputError(
+            "--sum and --mean say how --resample combines a column, so they need --resample too."
+        )
     if source.states is not None and not 2 <= source.states <= MAX_STATES:
         raise InputError(f"--states must be from 2 to {MAX_STATES}, not {source.states}.")

@@ -48,7 +48,7 @@ class Stamps(NamedTuple):
 def parse_stamps(texts: Sequence[str], day_first: bool | None, notes: list[str]) -> Stamps:
     """Read all the distinct texts of a time column."""
     cleaned = [unicodedata.normalize("NFKC", text).strip(" \t\"'").lower() for text in texts]
-    spelt = [_spell(text) for text in cleaned]
+    spelt = [_spell(text) for text in _separated(cleaned)]
     counters = [int(m[1]) if (m := re.fullmatch(r"(-?\d{1,18})(\.0*)?", text)) else None for text in cleaned]
     if any(counter is not None for counter in counters) and not any(
         stamp and counter is None for stamp, counter in zip(spelt, counters, strict=True)
@@ -57,7 +57,7 @@ def parse_stamps(texts: Sequence[str], day_first: bool | None, notes: list[str])
             (text, stamp) for text, stamp, n in zip(cleaned, spelt, counters, strict=True) if n is not None
         ]
         # Five digits could be Excel's days, but without fractions they may as well be a counter.
-        if not all(stamp and len(text) >= 8 for text, stamp in whole):
+        if not all(stamp and len(text) >= 7 for text, stamp in whole):
             return Stamps(counters, day_first)
     open_dates = {
         text: stamp for text, stamp in zip(texts, spelt, strict=True) if stamp and len(stamp.orders) > 1
@@ -75,11 +75,33 @@ def has_date(text: str) -> bool:
     return stamp is not None and stamp.numbers[0] != EXCEL_EPOCH.year
 
 
+def _separated(texts: list[str]) -> list[str]:
+    """The texts, with separators put in if all their numbers are like DDMMYYYYHH, or all like YYMMDDHH."""
+    numbers = {text: m[1] for text in texts if (m := re.fullmatch(r"(\d{7,14})(\.0|\x1f.*)?", text))}
+    # A spreadsheet drops the leading zero.
+    width = (max(map(len, numbers.values()), default=0) + 1) // 2 * 2
+    hour, sixty = r"(?:[01]\d|2[0-4])", r"(?:[0-5]\d)"
+    layouts = [rf"(\d\d)(\d\d)(20\d\d)({hour}{sixty}{{0,2}})?"]
+    if not all(map(_spell, numbers)):
+        layouts.append(rf"(\d\d)(\d\d)(\d\d)({hour}{sixty}{{0,2}})")
+    for layout in layouts:
+        spaced = {
+            text: m.expand(r"\1/\2/\3 \4") + text[len(digits) :].removeprefix(".0")
+            for text, digits in numbers.items()
+            if (m := re.fullmatch(layout, digits.zfill(width)))
+        }
+        stamps = (_spell(spaced.get(text, "")) for text in numbers)
+        if all(stamp and any(_day(stamp.numbers, order) for order in stamp.orders) for stamp in stamps):
+            return [spaced.get(text, text) for text in texts]
+    return texts
+
+
 def _spell(text: str) -> _Spelt | None:
     text, *clock_parts = (part.strip() for part in text.split(JOINER))
-    text = _WEEKDAY.sub("", text).strip().replace(" at ", " ")
+    text = _WEEKDAY.sub("", text).strip().replace(" at ", " ").replace(" @ ", " ")
+    text = re.sub(r"^(\d\d?:[\d:]+(?: ?[ap]m)?)[ ,]+(.{6,})$", r"\2 \1", text)  # 14:00 13/04/2026
     text = re.sub(r"^(\d\d?)([a-z]{3})(\d)", r"\1-\2-\3", text)  # 13apr2026
-    text = re.sub(r"^([a-z]{3} +\d\d?) (\d\d:[\d:]+) (\d{4})$", r"\1 \3 \2", text)  # apr 13 14:00:00 2026
+    text = re.sub(r"^([a-z]{3} +\d\d?) (\d\d:.+) (\d{4})$", r"\1 \3 \2", text)  # apr 13 14:00 eet 2026
     stamp = _from_date(text) or _from_number(text)
     if stamp is None or not clock_parts:
         return stamp
@@ -187,14 +209,15 @@ def _settle_order(stamps: dict[str, _Spelt], day_first: bool | None, notes: list
     first = next(iter(readings))
     if all(days[order] == days[first] for order in readings):
         return first
-    # No country writes the month first with points between.
-    if "dmy" in readings and all(re.match(r"\D*\d+\.", text) for text in shown.values()):
-        return "dmy"
     consecutive = [
         order
         for order, found in readings.items()
         if len(found) > 1 and median((later - earlier).days for earlier, later in pairwise(found)) == 1
     ]
+    # Points between the numbers nearly always mean day first, unless that scatters a run of days.
+    has_points = all(re.match(r"\D*\d+\.", text) for text in shown.values())
+    if has_points and "dmy" in readings and ("dmy" in consecutive or not consecutive):
+        return "dmy"
     example = next(text for numbers, text in shown.items() if len({days[o][numbers] for o in readings}) > 1)
     # With one stamp a date, twelve days and twelve months look alike.
     if len(consecutive) == 1 and len(stamps) >= 2 * len(shown) and len(shown) > 2:

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
-import polars as pl
+import numpy as np
 
 from cellfield.errors import InputError
-from cellfield.tables.files import Table
-from cellfield.tables.headers import quoted
-from cellfield.tables.numbers import NumberReader
+from cellfield.tables.headers import in_rule, words
 from cellfield.tables.observations import Observations
+from cellfield.tables.reading import read_observations
+from cellfield.tables.source import Source
 
 _RESOURCE = r"prb|\brb\b|resource ?block|\bcce\b|\btch\b|\bcode\b|power"
 _SHARE = r"util|usage|occup|利用率"
@@ -17,36 +18,37 @@ _SHARE = r"util|usage|occup|利用率"
 USUAL_LIMIT = 0.8
 # A limit that fewer rows than this exceed leaves too few bad states to fit.
 MIN_BAD_SHARE = 0.03
+MOST_MEASURES_TRIED = 4
 
 
 def suggest_congestion_rule(observations: Observations | Sequence[str]) -> str | None:
     """A `--bad` rule on the use of resources, or None if no column measures that.
 
-    Given observations, the limit suits the values in the export's first rows, so that the rule finds some
-    bad states. Given only headers, the limit is the usual 80%.
+    Given observations, their export is read again to find a limit that gives some bad states. Given only
+    headers, the limit is the usual 80%.
     """
     headers = observations.columns if isinstance(observations, Observations) else observations
-    for columns in _candidates(headers):
-        measure = " / ".join(
-            name if re.fullmatch(r"[A-Za-z_]\w*", name) else quoted(name) for name in columns
-        )
+    for measure in congestion_measures(headers)[:MOST_MEASURES_TRIED]:
         if not isinstance(observations, Observations):
-            return f"{measure} > {USUAL_LIMIT * (100 if '%' in measure and len(columns) == 1 else 1):g}"
-        limit = _limit(observations, columns)
-        if limit is not None and (rule := f"{measure} > {limit:g}") != observations.source.bad:
+            return f"{measure} > {USUAL_LIMIT * (100 if '%' in measure and ' / ' not in measure else 1):g}"
+        try:
+            rule = rule_on(measure, measured(observations.inputs, observations.source, measure).loads)
+        except InputError:
+            continue
+        if rule not in (None, observations.source.bad):
             return rule
     return None
 
 
-def _candidates(headers: Sequence[str]) -> list[tuple[str, ...]]:
-    """Columns, or pairs to divide, that measure how full a cell is. The most telling come first."""
-    words = {name: re.sub(r"[\W_]+", " ", name).lower() for name in headers}
+def congestion_measures(headers: Sequence[str]) -> list[str]:
+    """Columns, or ratios of two, that measure how full a cell is. The most telling come first."""
+    spelt = {name: words(name) for name in headers}
 
     def matching(*patterns: str) -> list[str]:
-        return [name for name in headers if all(re.search(pattern, words[name]) for pattern in patterns)]
+        return [name for name in headers if all(re.search(pattern, spelt[name]) for pattern in patterns)]
 
     def is_uplink(name: str) -> bool:
-        return bool(re.search(r"\bul\b|uplink|pusch|上行", words[name]))
+        return bool(re.search(r"\bul\b|uplink|pusch|上行", spelt[name]))
 
     ratios = [
         (used, available)
@@ -59,27 +61,23 @@ def _candidates(headers: Sequence[str]) -> list[tuple[str, ...]]:
         ratios,
         [(name,) for name in matching(f"{_SHARE}|prb(?!.*(avail|tot))|congest|拥塞|\\b[ud]l load")],
     ]
-    return [
-        columns for group in groups for columns in sorted(group, key=lambda columns: is_uplink(columns[0]))
-    ]
+    ranked = [columns for group in groups for columns in sorted(group, key=lambda c: is_uplink(c[0]))]
+    return list(dict.fromkeys(" / ".join(map(in_rule, columns)) for columns in ranked))
 
 
-def _limit(observations: Observations, columns: tuple[str, ...]) -> float | None:
-    sample = observations.sample
-    table = Table("the export", sample.columns, sample.lazy(), sample)
-    try:
-        first, *divisor = (
-            NumberReader(table, c, observations.source.decimal, [])(sample[c]) for c in columns
-        )
-    except InputError:
-        return None
-    values: pl.Series = first / divisor[0] if divisor else first
-    values = values.filter(values.is_finite())
-    if values.n_unique() < 2:
-        return None
+def measured(inputs: Any, source: Source, measure: str) -> Observations:
+    """The export read with `measure` as its load."""
+    states = {"bad": f"{measure} > 0", "degraded": None, "cluster": (), "states": None}
+    return read_observations(inputs, source.model_copy(update=states | {"load": measure}))
+
+
+def rule_on(measure: str, values: Any, higher_is_worse: bool = True, is_share: bool = True) -> str | None:
+    """A rule that holds for some of a measure's values, but not for most. A share gets a planner's limit."""
+    values = values[np.isfinite(values)]
     full = 100 if (values > 1.5).any() else 1
-    limits = [USUAL_LIMIT * full, 0.7 * full, 0.5 * full, float(f"{values.quantile(0.9):.2g}")]
-    shares = [(values > limit).sum() / len(values) for limit in limits]
-    return next(
-        (limit for limit, share in zip(limits, shares, strict=True) if MIN_BAD_SHARE <= share <= 0.5), None
-    )
+    limits = [USUAL_LIMIT * full, 0.7 * full, 0.5 * full] if is_share else []
+    tail = np.quantile(values, 0.9 if higher_is_worse else 0.1)
+    for limit in (*limits, *(float(f"{tail:.{digits}g}") for digits in (2, 4))):
+        if MIN_BAD_SHARE <= np.mean(values > limit if higher_is_worse else values < limit) <= 0.5:
+            return f"{measure} {'>' if higher_is_worse else '<'} {limit:g}"
+    return None

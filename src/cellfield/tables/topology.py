@@ -1,5 +1,6 @@
 """The network of the observed cells, from sites, a cells file and a neighbour list."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,12 +11,15 @@ from cellfield.arrays import Floats, Ints
 from cellfield.errors import InputError, nearest_choice
 from cellfield.network import Network, pairs
 from cellfield.network.graph import DEFAULT_NEAREST
-from cellfield.tables.coordinates import read_positions
-from cellfield.tables.files import Table
+from cellfield.tables.coordinates import read_positions, read_sectors
+from cellfield.tables.files import as_tuple
 from cellfield.tables.headers import counted, examples, find
-from cellfield.tables.lists import Lists
+from cellfield.tables.lists import cell_rows
+from cellfield.tables.matching import Matcher
+from cellfield.tables.neighbours import read_neighbours
 from cellfield.tables.observations import Observations
 from cellfield.tables.rows import as_text, is_placeholder, trimmed
+from cellfield.tables.table import Table
 
 
 def read_network(
@@ -25,6 +29,9 @@ def read_network(
     neighbours_file: Any = None,
     radius_m: float | None = None,
     nearest: int | None = None,
+    pair: Sequence[str] = (),
+    weight: str | None = None,
+    strongest: int | None = None,
 ) -> tuple[Network, tuple[str, ...]]:
     """The network of `observations.cells`, in that order, and sentences on what was dropped or assumed.
 
@@ -32,10 +39,16 @@ def read_network(
     the coordinates in the cells file. With no topology at all, the network has no edges.
 
     Args:
-        cells_file: a path or frame with a row for each cell, and its coordinates or its site.
-        neighbours_file: a path or frame with a pair of cells in each row.
+        cells_file: paths or frames with a row for each cell or site: coordinates, azimuth, carrier, site.
+        neighbours_file: paths or frames with a pair of cells in each row, or with a matrix.
         radius_m, nearest: as for `Network.from_coordinates`.
+        pair: the neighbour list's columns for a cell and for its neighbour, if they are not recognised.
+        weight: a column or expression of the neighbour list. By default, its counts of handovers.
+        strongest: how many of its heaviest neighbours each cell keeps; 6 if there is only a `weight`.
     """
+    cells_file, neighbours_file = as_tuple(cells_file) or None, as_tuple(neighbours_file) or None
+    if neighbours_file is None and (pair or weight or strongest):
+        raise InputError("--pair, --weight and --strongest need the list in --neighbours.")
     cells, source = observations.cells, observations.source
     by_distance = radius_m is not None or nearest is not None
     if by_distance and (cells_file is None or neighbours_file is not None):
@@ -44,9 +57,9 @@ def read_network(
     sites, positions, headers = observations.sites, None, list(observations.columns)
     edges: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
     with ExitStack() as scratch:
-        lists = Lists(observations, scratch, notes)
+        matcher = Matcher(observations, scratch, notes)
         if cells_file is not None:
-            table, rows = lists.cell_rows(cells_file)
+            table, rows = cell_rows(cells_file, matcher, sites)
             positions = read_positions(table, rows, source.decimal, notes)
             sites = sites or _listed_sites(table, rows, source.site)
             headers += table.headers
@@ -59,9 +72,12 @@ def read_network(
             hint = nearest_choice(source.site, headers)
             raise InputError(f'--site: there is no column "{source.site}". {hint}')
         if neighbours_file is not None:
-            edges.append(lists.neighbours(neighbours_file))
+            edges.append(read_neighbours(neighbours_file, matcher, pair, weight, strongest))
         elif positions is not None:
-            edges.append(_by_distance(positions, radius_m, nearest, notes))
+            sectors = (
+                read_sectors(table, rows, source.decimal, notes) if nearest or not radius_m else (None, None)
+            )
+            edges.append(_by_distance(positions, sectors, radius_m, nearest, notes))
     if sites is not None:
         try:
             edges.append(Network.from_sites(sites).edges)
@@ -82,10 +98,26 @@ def _listed_sites(table: Table, rows: pl.DataFrame, site: str | None) -> tuple[s
     return tuple(None if is_placeholder(name) else name for name in names)
 
 
-def _by_distance(positions: Floats, radius_m: float | None, nearest: int | None, notes: list[str]) -> Ints:
+def _by_distance(
+    positions: Floats, sectors: tuple[Any, Any], radius_m: float | None, nearest: int | None, notes: list[str]
+) -> Ints:
     if radius_m is None and nearest is None:
         notes.append(
             f"Each cell was joined to those at its own position and to the {DEFAULT_NEAREST} nearest "
             "elsewhere. --nearest and --radius change this."
         )
-    return Network.from_coordinates(positions, radius_m=radius_m, nearest=nearest).edges
+    extent_m = np.hypot(*(np.nanmax(positions, axis=0) - np.nanmin(positions, axis=0)))
+    if (
+        nearest is None
+        and radius_m
+        and 0 < 2 * extent_m < min(radius_m, 1000)
+        and len(positions) > 2 * DEFAULT_NEAREST
+    ):
+        raise InputError(
+            f"--radius would join every pair: the cells lie within {extent_m:.3g} m of each other. If the "
+            "coordinates are not metres, name them longitude and latitude, or x_km and y_km."
+        )
+    azimuths, carriers = sectors
+    return Network.from_coordinates(
+        positions, radius_m=radius_m, nearest=nearest, azimuths_deg=azimuths, carriers=carriers
+    ).edges

@@ -1,0 +1,98 @@
+"""What an export's columns are likely to be, by their names and first rows. The likeliest come first."""
+
+import re
+
+import polars as pl
+
+from cellfield.tables.directions import worse_by_name
+from cellfield.tables.headers import bare, in_rule, words
+from cellfield.tables.rows import time_columns
+from cellfield.tables.stamps import has_date
+from cellfield.tables.suggestions import congestion_measures
+from cellfield.tables.table import Table
+
+MOST_CELLS_AT_A_SITE = 100
+_TIME = r"(period|result)?(start|begin|end)?(date|time|day|hour)+(stamp|id)?|snapshot|step|ts?|.*(时间|日期)"
+_ID_ENDING = r"(id|name|label|code|key|dn|名称|标识)?\d?"
+_CELLS = (
+    rf".*(cell|sector|小区)(fdd|tdd|du|cu)?{_ID_ENDING}|lncel{_ID_ENDING}",
+    r"[en]?c(g)?i|object|mo|l?dn|node|.*(id|name)",
+)
+_SITE = rf"(site|[eg]?nodeb|[eg]nb|(mr|ln|w)?bts|base(station)?|managedelement|网元|基站){_ID_ENDING}"
+_LOADS = (
+    r"^(?!.*(max|through|rate|thr?p|最大)).*(\b(users|ues?|conn)\b|connected|\buser (num|avg|mean)|用户数)",
+    r"\b(traffic|erl|erlangs?|flow|demand|payload)\b|volume|话务|流量",
+    r"\b(load|calls|att|attempts?|bits|bytes)\b|请求次数",
+)
+
+
+def header_score(row: list[str]) -> int:
+    """Whether a row has a usual name for a time, and one for a cell. Titles are too narrow to count."""
+    names = [bare(value) for value in row[:200] if value.strip()]
+    kinds = (_TIME, _CELLS[0])
+    return sum(any(re.fullmatch(kind, name) for name in names) for kind in kinds) if len(names) > 2 else 0
+
+
+def numeric(table: Table) -> list[str]:
+    """The columns that mostly hold numbers."""
+    shape = r"^\s*[-+]?[\d.,' ]*\d([eE][-+]?\d+)?\s*%?\s*$"
+    found = []
+    for column in table.sample.head(200):
+        texts = column.cast(pl.String) if not column.dtype.is_nested() else column.is_null().cast(pl.String)
+        if 2 * texts.str.contains(shape).sum() > texts.str.contains(r"\d").sum():
+            found.append(column.name)
+    return found
+
+
+def times(table: Table) -> list[str]:
+    """Columns of dates, and counters that are named as times."""
+    numbers = set(numeric(table))
+    ranks = {}
+    for column in table.sample.select(pl.selectors.all() - pl.selectors.nested()):
+        is_named = bool(re.fullmatch(_TIME, bare(column.name)))
+        texts = column.drop_nulls().head(9).cast(pl.String)
+        has_dates = (is_named or column.name not in numbers) and 2 * sum(map(has_date, texts)) > len(texts)
+        if has_dates or (is_named and column.name in numbers):
+            is_end = bool(re.search(r"end|stop|结束", bare(column.name)))
+            ranks[column.name] = (not has_dates, is_end, -column.n_unique())
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def is_id(header: str) -> bool:
+    """Whether a column of numbers is named as an id or a setting, and not as a counter."""
+    return bool(re.search(r"(\b(id|no|index|period|cell|[en]ci|pci|tac)|arfcn|序号|周期)$", words(header)))
+
+
+def sites(table: Table) -> list[str]:
+    """The columns that are named as sites."""
+    return [header for header in table.headers if re.fullmatch(_SITE, bare(header))]
+
+
+def cells(table: Table, time: str) -> list[str]:
+    """Columns, or pairs of a site and a column, that tell apart the rows of one time."""
+    clock, numbers = time_columns(time, table), set(numeric(table))
+    others = [h for h in table.headers if h not in {*clock, *times(table)} and table.sample[h].count()]
+    named = [[header for header in others if re.fullmatch(kind, bare(header))] for kind in _CELLS]
+    # A name says more than a number, and a short name more than a list of attributes.
+    named[0].sort(key=lambda h: (h in numbers, "=" in str(table.sample[h].drop_nulls()[0])))
+    texts = [header for header in others if header not in numbers and table.sample[header].dtype == pl.String]
+    singles = list(dict.fromkeys([*named[0], *named[1], *texts, *others[:1]]))
+    options = [[header] for header in singles] + [[s, h] for s in sites(table) for h in singles if h != s]
+    options.sort(key=lambda option: option[-1] not in named[0])
+    rows = table.sample.select(pl.selectors.all() - pl.selectors.nested()).unique()
+    return [",".join(o) for o in options if rows.select(*clock, *o).n_unique() > 0.9 * rows.height]
+
+
+def loads(counters: list[str]) -> list[str]:
+    """The columns that measure demand."""
+    return [header for kind in _LOADS for header in counters if re.search(kind, words(header))]
+
+
+def measures(table: Table, counters: list[str]) -> list[tuple[str, bool, bool]]:
+    """Things to write a rule on, whether each is worse when high, and whether it is a share of resources."""
+    varied = [header for header in counters if table.sample[header].n_unique() > 1]
+    demand = set(loads(varied))
+    hints = {header: worse_by_name(header) for header in sorted(varied, key=demand.__contains__)}
+    ranked = sorted(hints, key=lambda h: (hints[h] is None or h in demand, -table.sample[h].n_unique()))
+    shares = [(measure, True, True) for measure in congestion_measures(counters)[:2]]
+    return shares + [(in_rule(header), hints[header] is not False, False) for header in ranked]

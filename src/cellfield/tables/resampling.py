@@ -1,0 +1,135 @@
+"""Combining snapshots into longer ones. Columns are combined first, and rules then run on the results."""
+
+import re
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cellfield.errors import InputError
+from cellfield.tables.headers import examples, require, words
+from cellfield.tables.rows import Rows
+from cellfield.tables.source import Source
+from cellfield.tables.timeline import usual_step
+
+BLOCK_SIZE = 1 << 20
+_UNITS_S = {
+    r"s|secs?|seconds?": 1,
+    r"m|mins?|minutes?": 60,
+    r"h|hrs?|hours?|hourly": 3600,
+    r"d|days?|daily": 86400,
+}
+# How to combine a column, by the words of its name. The first match decides.
+_BY_NAME = {
+    r"\b(sum|samp|samples?|denom|den|num|nom)$": "sum",
+    r"\b(max|maximum|peak)\b|最大": "maximum",
+    r"\b(min|minimum)\b(?!$)|最小": "minimum",
+    r"\b(avg|ave|average|mean|rate|ratio|pct|percent|[kmg]?bps|dbm?|erl)\b|%|平均|率": "mean",
+    r"\b(att|attempts?|succ|success(es)?|drops?|calls|fail(ure)?s?|rel|releases?|requests?)\b|次数": "sum",
+    r"\b([kmg]?bits|[kmg]?bytes?|[kmg]b|vol|volume|flow)\b": "sum",
+    r"util|usage|occupancy|availability|through?put|speed": "mean",
+    r"\b(users|thp|cqi|sinr|rsrp|rssi|rtwp|load)\b": "mean",
+}
+
+
+def period_s(text: str) -> int:
+    """The seconds in a period such as `30min`, `1h` or `day`."""
+    for unit, seconds in _UNITS_S.items():
+        if match := re.fullmatch(rf"([1-9]\d{{0,5}})? ?({unit})", text.strip().lower()):
+            return int(match[1] or 1) * seconds
+    raise InputError(f'--resample: "{text}" is not a period. Write it like 30min, 1h or 1d.')
+
+
+def choose_methods(rows: Rows, source: Source, notes: list[str]) -> dict[str, str]:
+    """How each number that the rules use is combined: as told, by its name, or like the rest of its ratio."""
+    headers = [need.header for need in rows.inputs if need.kind == "number"]
+    methods = {}
+    for header in headers:
+        spelt = words(header.replace("%", " percent"))
+        if method := next((m for pattern, m in _BY_NAME.items() if re.search(pattern, spelt)), None):
+            methods[header] = method
+    for method, names in (("sum", source.sum), ("mean", source.mean)):
+        methods |= {
+            require(name, rows.table.headers, f"--{method}", rows.table.name): method for name in names
+        }
+    ratios = [ratio for rule in rows.rules for ratio in rule.ratios]
+    for method in ("mean", "sum"):
+        for ratio in ratios:
+            if method == "sum" or any(methods.get(header, "sum") != "sum" for header in ratio):
+                methods = dict.fromkeys(ratio, method) | methods
+    # A limit depends on the choice. A load or a clustered KPI only changes its scale.
+    limited = {need.header for rule in rows.conditions for need in rule.needs}
+    if unclear := [header for header in headers if header in limited and header not in methods]:
+        raise InputError(
+            f"--resample: nothing shows whether to add up or to average {examples(unclear, 9)}. "
+            "Name each counter in --sum, and each level or share in --mean."
+        )
+    chosen = {header: methods.get(header, "sum") for header in headers}
+    said = ", ".join(f'the {method} of "{header}"' for header, method in chosen.items())
+    notes.append(f"Each {source.resample} period has {said}. --sum and --mean overrule this.")
+    return chosen
+
+
+def resample(
+    times: NDArray[Any],
+    raw: list[NDArray[Any]],
+    rows: Rows,
+    methods: dict[str, str],
+    length_s: int,
+    texts: list[str],
+) -> tuple[NDArray[Any], dict[str, NDArray[Any]]]:
+    """The starts of the longer periods, and the outputs of the rules in them.
+
+    A value is unknown if any part of it is missing: a sum over three quarters would pass for a quiet hour.
+
+    Args:
+        raw: for each of `rows.inputs`, (T, N) floats. A text is its place in `texts`.
+    """
+    step = usual_step(times)
+    if times.dtype.kind != "M":
+        raise InputError("--resample needs dates and hours, but the time column is a plain counter.")
+    step_s = length_s if step is None else int(np.asarray(step).astype(np.int64))
+    if length_s % step_s:
+        raise InputError(
+            f"--resample must be a whole multiple of the data's period, {step_s / 60:g} minutes."
+        )
+    starts_s, first = np.unique(times.astype(np.int64) // length_s * length_s, return_index=True)
+    optional = {header for rule in rows.rules for header in rule.optional}
+    blocks = []
+    width = max(1, BLOCK_SIZE // len(times))
+    for start in range(0, raw[0].shape[1], width):
+        parts = [values[:, start : start + width] for values in raw]
+        known = [~np.isnan(part) for part in parts]
+        # Cells may report at different periods, and only in some hours of the day.
+        n_rows = np.add.reduceat(np.any(known, axis=0), first, dtype=np.int32)
+        n_expected = n_rows.max(axis=0).clip(1)
+        columns = []
+        for need, part, is_known in zip(rows.inputs, parts, known, strict=True):
+            n_known = np.add.reduceat(is_known, first, dtype=np.int32)
+            method = methods[need.header] if need.kind == "number" else "minimum"
+            if method in ("sum", "mean"):
+                combined = np.add.reduceat(np.where(is_known, part, 0), first)
+                combined /= n_known.clip(1) if method == "mean" else 1
+            else:
+                combined = (np.fmax if method == "maximum" else np.fmin).reduceat(part, first)
+            combined[n_known < (1 if need.header in optional else n_expected)] = np.nan
+            column = pl.Series(need.key, combined.ravel(), nan_to_null=True)
+            if need.kind == "text":
+                column = pl.Series(need.key, texts).gather(column.cast(pl.UInt32))
+            columns.append(column.cast(pl.Int64).cast(pl.Datetime) if need.kind == "time" else column)
+        outputs = pl.DataFrame(columns).select(**rows.outputs)
+        is_absent = n_rows < n_expected
+        blocks.append(
+            {
+                output.name: np.where(
+                    is_absent,
+                    -1 if output.name == "label" else np.nan,
+                    output.to_numpy().reshape(is_absent.shape),
+                )
+                for output in outputs
+            }
+        )
+    return starts_s.astype("datetime64[s]"), {
+        name: np.hstack([block[name] for block in blocks]) for name in rows.outputs
+    }

@@ -1,0 +1,140 @@
+"""A table that is not yet read, and how its rows are streamed."""
+
+import csv
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+import clevercsv
+import fastexcel
+import polars as pl
+
+from cellfield.errors import InputError
+from cellfield.tables.headers import distinct
+
+SAMPLE_ROWS = 1000
+BATCH_ROWS = 1 << 18
+# Holds whatever a line of text has beyond its last header. Tidy headers never start with a space.
+OVERFLOW = " overflow"
+_REORDERED = " reordered"
+_DAMAGE = (
+    OSError,
+    EOFError,
+    UnicodeError,
+    SyntaxError,  # What lxml raises.
+    csv.Error,
+    clevercsv.Error,
+    zlib.error,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    fastexcel.FastExcelError,
+    pl.exceptions.PolarsError,
+)
+
+
+class _OtherHeader(Exception):
+    """Exports were pasted together, and a later one has other columns."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows below a header. Columns are text unless the format gives them types.
+
+    Attributes:
+        separator: what separated the fields, if the table came from text.
+        scan: for text, the rows with some columns as floats, and perhaps from a repaired copy.
+    """
+
+    name: str
+    headers: list[str]
+    frame: pl.LazyFrame
+    sample: pl.DataFrame
+    separator: str | None = None
+    scan: Callable[[Collection[str], bool], pl.LazyFrame] | None = None
+
+    @classmethod
+    def of(cls, name: str, frame: pl.LazyFrame) -> "Table":
+        """A frame as a table, with its headers made tidy and distinct."""
+        given = frame.collect_schema().names()
+        headers = distinct(given)
+        frame = frame.rename(dict(zip(given, headers, strict=True)))
+        return cls(name, headers, frame, frame.head(SAMPLE_ROWS).collect())
+
+    def with_columns(self, columns: Sequence[pl.Expr]) -> "Table":
+        """The table with some of its columns replaced."""
+        scan = self.scan
+        return replace(
+            self,
+            frame=self.frame.with_columns(columns),
+            sample=self.sample.with_columns(columns),
+            scan=scan and (lambda floats, repaired: scan(floats, repaired).with_columns(columns)),
+        )
+
+    def batches(self, columns: Sequence[pl.Expr], floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+        """Stream some columns in the file's order.
+
+        The text columns in `floats` come as numbers, which is quicker, until one holds something else.
+        """
+        n_done = 0
+
+        def rest(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+            nonlocal n_done
+            n_seen = 0
+            for batch in batches:
+                n_seen += batch.height
+                if (n_new := n_seen - n_done) > 0:
+                    n_done = n_seen
+                    yield batch.tail(n_new)
+
+        with explained(self.name):
+            if self.scan is None:
+                yield from _stream(self.frame, columns)
+                return
+            for typed in [floats, ()] if floats else [floats]:
+                with suppress(pl.exceptions.ComputeError, _OtherHeader):
+                    yield from rest(self._checked(self.scan(typed, False), columns, not typed))
+                    return
+            yield from rest(self._checked(self.scan((), True), columns, False))
+
+    def _checked(
+        self, frame: pl.LazyFrame, columns: Sequence[pl.Expr], watch: bool
+    ) -> Iterator[pl.DataFrame]:
+        checks = [pl.col(OVERFLOW), *([self._is_other_header(columns).alias(_REORDERED)] if watch else [])]
+        for batch in _stream(frame, [*columns, *checks]):
+            if watch and batch[_REORDERED].any():
+                raise _OtherHeader
+            if (batch[OVERFLOW].drop_nulls().str.strip_chars() != "").any():
+                row = batch.filter(pl.col(OVERFLOW).str.strip_chars() != "").drop(_REORDERED, strict=False)
+                raise InputError(
+                    f"{self.name} has a row with more fields than its {len(self.headers)} headers: the one "
+                    f'that holds {row.row(0)}. Put quotes around values that contain "{self.separator}".'
+                )
+            yield batch.drop(OVERFLOW, _REORDERED, strict=False)
+
+    def _is_other_header(self, columns: Sequence[pl.Expr]) -> pl.Expr:
+        """Whether a row has headers in two of the columns in use, and not each column's own."""
+        used = list({name for column in columns for name in column.meta.root_names()})[:8]
+        spellings = [case(name) for name in self.headers for case in (str, str.lower, str.upper, str.title)]
+        n_headers = pl.sum_horizontal(pl.col(used).is_in(spellings))
+        return (n_headers > 1) & pl.any_horizontal(pl.col(name).ne_missing(name) for name in used)
+
+
+def _stream(frame: pl.LazyFrame, columns: Sequence[pl.Expr]) -> Iterator[pl.DataFrame]:
+    return frame.select(columns).collect_batches(chunk_size=BATCH_ROWS, engine="streaming")
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Turns what libraries raise on a damaged file into an `InputError`."""
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = str(error).partition("\n")[0]
+        if "utf-8" in cause:
+            cause += ". Give its --encoding"
+        elif "malformed" in cause or "escaped" in cause or isinstance(error, csv.Error):
+            cause = 'a value holds a stray quotation mark (")'
+        raise InputError(f"Cannot read {name}: {cause}.") from None
