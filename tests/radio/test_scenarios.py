@@ -82,6 +82,7 @@ def test_a_site_table_as_a_planning_tool_saves_it(tmp_path):
         "1;Töölö A;24,92;60,18;120;100;4;2;40",
         "1;Kallio A;24,95;60,18;;;;;20",
         "1;Kallio A;24,95;60,18;;;;;20",
+        "   ",
         "2;Mall;24,93;60,17;0;0;0;0;1",
         "3;Planned;;;0;50;2;0;40",
     ]
@@ -92,6 +93,18 @@ def test_a_site_table_as_a_planning_tool_saves_it(tmp_path):
     assert second.x_m - first.x_m == pytest.approx(1665, abs=5)
     assert (second.azimuth_deg, second.height_m, second.tilt_deg) == (None, None, None)
     assert (indoor.azimuth_deg, indoor.height_m) == (None, 3) and '"Planned"' in notes and "indoor" in notes
+
+
+def test_a_tables_users_stay_within_their_cells_radius():
+    table = pl.DataFrame(
+        {"cell": ["mall", "mast"], "x_m": [0, 9000], "y_m": [0, 0], "height": [0, 30], "users": [5, 2]}
+    )
+    scenario = open_scenario(None, {"sites_file": table, "shadowing_sd_db": 0}, "umts-macro").scenario
+    with pytest.warns(CellfieldWarning, match="meant for masts"):
+        result = simulate(scenario, 1000, mobiles=True)
+    assert result["offered_users"].mean(axis=0) == pytest.approx([5, 2], rel=0.06)
+    spread_m = [result.mobiles.filter(cell=name)["y_m"].max() for name in ("mall", "mast")]
+    assert spread_m == pytest.approx([60, 1500], rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,11 @@ def _whole_area(scenario: Scenario, cells: Cells, per_cell: int) -> tuple[Floats
             :, 1:
         ]
         borders[sites, : offsets_m.shape[1]] = 2 * offsets_m / (offsets_m**2).sum(axis=2, keepdims=True)
-    nearness = np.full(len(site), 1 / reach_m(scenario))
+    radius_m, usual_m = np.zeros(len(firsts)), reach_m(scenario)
+    np.maximum.at(
+        radius_m, cells.site, [cell.radius_m or usual_m for cell in scenario.layout.cells] or usual_m
+    )
+    nearness = 1 / radius_m[site]
     for border in borders.transpose(1, 0, 2):
         nearness = np.maximum(nearness, np.einsum("pi,pi->p", rays, border.take(site, axis=0)))
     inner_m2 = scenario.traffic.min_distance_m**2

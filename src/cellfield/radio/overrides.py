@@ -104,4 +104,6 @@ def _explained(kind: type[BaseModel], problem: Mapping[str, Any]) -> str:
         return f"In {key or 'the scenario'}, {problem['ctx']['error']}."
     if problem["type"] == "tuple_type":
         message = "It should be a list, in square brackets"
-    return f"{key} cannot be {repr(problem['input'])[:80]}: {message[0].lower()}{message[1:]}."
+    given = problem["input"]
+    shown = (repr(given) if isinstance(given, str) else str(given))[:80]
+    return f"{key} cannot be {shown}: {message[0].lower()}{message[1:]}."

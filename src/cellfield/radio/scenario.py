@@ -52,6 +52,7 @@ class Cell(Section):
     tilt_deg: Tilt | None = None
     gain_dbi: float | None = Field(default=None, ge=-50, le=50)
     power_dbm: Power | None = None
+    radius_m: float | None = Field(default=None, ge=1, le=100_000)
     carrier: str = ""
     users: Amount | None = None
 

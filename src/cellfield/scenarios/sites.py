@@ -31,11 +31,12 @@ _NUMBERS = {
     "mechanical": "mechanicaltilt mechanicaldowntilt mechtilt mtilt mdt 机械下倾角",
     "gain_dbi": "gaindbi antennagaindbi antennagain gain",
     "power_dbm": "powerdbm maxpowerdbm txpowerdbm powerw maxpowerw txpowerw maxpower txpower power",
+    "radius_m": "radiusm cellradiusm",
     "users": "users meanusers",
 }
 _METRES_PER_FOOT = 0.3048
 # What stands in for an indoor system, which tables list with a height of 0.
-_INDOOR = {"azimuth_deg": None, "height_m": 3, "gain_dbi": 0}
+_INDOOR = {"azimuth_deg": None, "height_m": 3, "gain_dbi": 0, "radius_m": 60}
 
 
 def read_cells(file: Any, notes: list[str]) -> list[Cell]:
@@ -74,7 +75,7 @@ def read_cells(file: Any, notes: list[str]) -> list[Cell]:
     if n_indoor:
         notes.append(
             f"{counted(n_indoor, 'cell')} lower than 2 m were taken as indoor systems, and simulated as "
-            "omnidirectional antennas of 0 dBi at 3 m."
+            "omnidirectional antennas of 0 dBi at 3 m, with users within 60 m."
         )
     return cells
 
@@ -89,7 +90,7 @@ def _open(file: Any, scratch: ExitStack, notes: list[str]) -> tuple[Table, pl.Da
         if list(map(fold, part.headers)) != list(map(fold, table.headers)):
             raise InputError(f"sites_file: {table.name} and {part.name} have different columns. Keep one.")
         frames += part.batches([pl.nth(number).alias(name) for number, name in enumerate(table.headers)])
-    frame = pl.concat(frames, how="vertical_relaxed").filter(pl.any_horizontal(pl.all().is_not_null()))
+    frame = pl.concat(frames, how="vertical_relaxed")
     if frame.is_empty():
         raise InputError(f"sites_file: there are no rows below the header of {table.name}.")
     return table, frame
@@ -132,6 +133,8 @@ def _named(table: Table, frame: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFra
     choices = [
         facts.with_columns(name=_text(table, frame, header)).unique(maintain_order=True) for header in headers
     ]
+    # A row with neither id nor position is padding, or holds units.
+    choices = [rows.filter(pl.col("name").is_not_null() | pl.col("x_m").is_not_nan()) for rows in choices]
     for rows in choices:
         if rows["name"].is_unique().all() and not rows["name"].has_nulls():
             return rows
