@@ -31,6 +31,8 @@ class Header(BaseModel):
     format: str
     format_version: int
     cellfield_version: str
+    # Damage to a zip's directory can hide members without any error.
+    members: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -83,15 +85,17 @@ class Format:
                 members[stem] = (
                     np.load(content, allow_pickle=False) if kind == "npy" else pl.read_parquet(content)
                 )
+        if header.members not in (None, list(members)):
+            raise ValueError(header.members)
         return text, members
 
 
 def packed(manifest: Header, members: Mapping[str, NDArray[Any] | pl.DataFrame]) -> bytes:
     """The content of a file. The same members always give the same bytes."""
-    content = io.BytesIO()
+    content, listing = io.BytesIO(), manifest.model_copy(update={"members": list(members)})
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         with archive.open(_MANIFEST, "w") as member:
-            member.write(manifest.model_dump_json(indent=2).encode())
+            member.write(listing.model_dump_json(indent=2).encode())
         for name, value in members.items():
             data = io.BytesIO()
             if isinstance(value, pl.DataFrame):
