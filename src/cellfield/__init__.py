@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cellfield.analysis import analyze as analyze
     from cellfield.analysis import load_model as load_model
+    from cellfield.analysis import stress as stress
     from cellfield.analysis import watch as watch
     from cellfield.errors import CellfieldError as CellfieldError
     from cellfield.errors import InputError as InputError
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
     from cellfield.radio import simulate as simulate
     from cellfield.report import write_outputs as write_outputs
     from cellfield.report.ising_page import write_ising_reproduction as write_ising_reproduction
-    from cellfield.reproduce import reproduce_ising as reproduce_ising
     from cellfield.report.simulation_outputs import write_simulation as write_simulation
+    from cellfield.reproduce import reproduce_ising as reproduce_ising
     from cellfield.scenarios import read_scenario as read_scenario
     from cellfield.tables import Source as Source
     from cellfield.tables import read_network as read_network
@@ -37,6 +38,7 @@ _HOMES = {
     "Network": "network",
     "analyze": "analysis",
     "load_model": "analysis",
+    "stress": "analysis",
     "watch": "analysis",
     "write_outputs": "report",
     "reproduce_ising": "reproduce",

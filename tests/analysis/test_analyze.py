@@ -85,7 +85,7 @@ def test_incidents_are_ranked_by_traffic_and_left_out_of_the_fit():
 
 def test_one_day_of_data_gives_no_bare_answer():
     kpis, neighbours, _ = export(hours=26)
-    coupling, _, headroom, trust = cellfield.analyze(kpis, neighbours=neighbours, **OPTIONS).findings
+    coupling, _, headroom, *_, trust = cellfield.analyze(kpis, neighbours=neighbours, **OPTIONS).findings
     assert "too few data" in trust.answer
     assert all(each.tone == "unanswered" or "too few data" in each.answer for each in (coupling, headroom))
 

@@ -53,7 +53,7 @@ def test_a_browser_draws_every_figure_without_complaint(report, tmp_path):
     result = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120)
     # A request to anywhere would break the page's security policy, and be logged on the console.
     assert "CONSOLE" not in result.stderr
-    assert result.stdout.count('class="plot js-plotly-plot"') == 4
+    assert result.stdout.count('class="plot js-plotly-plot"') == 5
     buttons = set(re.findall(r'class="modebar-btn[^>]*data-title="([^"]*)"', result.stdout))
     assert len(buttons) == 4 and not re.search("share|cloud", " ".join(buttons), re.IGNORECASE)
 

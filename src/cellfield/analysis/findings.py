@@ -10,7 +10,6 @@ import polars as pl
 
 from cellfield.analysis.alarm_log import AlarmLog
 from cellfield.estimation import Fit
-from cellfield.whatif import Reference, Refusal, StressCurve
 
 # The factors on a cell's odds of being bad, per bad neighbour, that part the words.
 _STRENGTHS = ((1.5, "Weakly"), (3.0, "Moderately"), (math.inf, "Strongly"))
@@ -57,11 +56,10 @@ def coupling_finding(fit: Fit, learnt: bool) -> Finding:
     if coupling.high < 0:
         return Finding(question, "Neighbours tend to be in opposite states", detail)
     strength = next(word for limit, word in _STRENGTHS if odds < limit)
-    if sites_only:
+    if not fit.spreads:
         caveat = "That may be a cause that the site's cells share, so it does not show that trouble spreads."
-        return Finding(
-            question, f"The cells of a site move together {strength.lower()}", f"{detail} {caveat}"
-        )
+        manner = f" {strength.lower()}" * sites_only
+        return Finding(question, f"The cells of a site move together{manner}", f"{detail} {caveat}")
     answer = f"{strength}: a bad neighbour multiplies the odds by {odds:,.{int(odds < 10)}f}"
     caveat = "A cause that one region shares, and that the load does not show, would look the same."
     return Finding(
@@ -118,29 +116,6 @@ def drift_finding(reasons: Sequence[str], changes: Sequence[str]) -> Finding:
     return Finding(
         question, "No sign of drift so far", " ".join(changes) or "Its cells and the export's are the same."
     )
-
-
-def headroom_finding(stress: StressCurve | Refusal, reference: Reference | None) -> Finding:
-    question = "How much more load can it take?"
-    if isinstance(stress, Refusal):
-        return Finding(question, "These data cannot say", stress.reason, "unanswered")
-    assert reference is not None
-    today = f"In {reference.description}, the model has {stress.expected[0]:.0%} of cells bad."
-    if stress.limit >= 1:
-        return Finding(question, "None: nearly all cells are bad already", today, "attention")
-    top = stress.growth[-1]
-    if stress.headroom is None:
-        answer, reached = f"More than {top:.0%}", top
-        change = f"With {top:.0%} more load it has {stress.expected[-1]:.0%}, short of {stress.limit:.0%}."
-    else:
-        answer, reached = f"About {stress.headroom:.0%} more", stress.headroom
-        low, high = (f"over {top:.0%}" if end is None else f"{end:.0%}" for end in stress.headroom_range)
-        amount = low if low == high else f"{low} to {high}"
-        change = f"That rises to {stress.limit:.0%} once every cell has {amount} more load."
-    if reached > stress.growth_seen:
-        answer += ", beyond the loads seen"
-        change += " The network never carried so much in these data, so this is an extrapolation."
-    return Finding(question, answer, f"{today} {change}")
 
 
 def qualified(finding: Finding, fit: Fit) -> Finding:

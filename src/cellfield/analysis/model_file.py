@@ -7,7 +7,7 @@ from cellfield.analysis.archive import Format, Header, from_folder, into_folder,
 from cellfield.model import Model
 from cellfield.monitoring import Monitor
 from cellfield.tables import Classifier, Source
-from cellfield.whatif import Reference
+from cellfield.whatif import Basis, Reference, Refusal
 
 _FORMAT = Format("model", 2, "`cellfield analyze` writes one as model.cellfield.")
 _REFERENCE = "reference_loads"
@@ -18,6 +18,7 @@ class _Manifest(Header):
     classifier: Classifier | None
     busy_hour: int | None = None
     growth_seen: float = 0.0
+    stress_refusal: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +29,9 @@ class SavedModel:
         model: the fitted model, with its network and the cells' names.
         source: the columns and rules that its export was read with.
         classifier: what turned KPIs into states, if they were clustered.
-        reference: the busy hour's loads, if there was a load.
+        reference: the busy hour's loads, unless stress was refused.
         monitor: calibrated on the same history. Files of format 1 have none.
+        basis: what a stress test starts from, or why there can be none. Older files have neither.
     """
 
     model: Model
@@ -37,6 +39,7 @@ class SavedModel:
     classifier: Classifier | None
     reference: Reference | None
     monitor: Monitor | None = None
+    basis: Basis | Refusal | None = None
 
     def to_bytes(self) -> bytes:
         """The content of a model file. The same model always gives the same bytes."""
@@ -47,6 +50,10 @@ class SavedModel:
             arrays[_REFERENCE] = self.reference.loads
         if self.monitor:
             arrays |= into_folder("monitor", self.monitor.to_arrays())
+        if isinstance(self.basis, Refusal):
+            manifest.stress_refusal = self.basis.reason
+        elif self.basis:
+            arrays |= into_folder("stress", self.basis.to_arrays())
         return packed(manifest, arrays)
 
 
@@ -58,8 +65,11 @@ def load_model(path: str | Path) -> SavedModel:
     """
     with _FORMAT.opened(path) as (text, arrays):
         manifest, reference = _Manifest.model_validate_json(text), None
-        if manifest.source.load:
+        if manifest.source.load and not manifest.stress_refusal:
             reference = Reference(arrays[_REFERENCE], manifest.busy_hour, manifest.growth_seen)
         model, learnt = Model.from_arrays(from_folder("model", arrays)), from_folder("monitor", arrays)
         monitor = Monitor.from_arrays(model, learnt) if learnt else None
-        return SavedModel(model, manifest.source, manifest.classifier, reference, monitor)
+        basis: Basis | Refusal | None = Refusal(manifest.stress_refusal) if manifest.stress_refusal else None
+        if reference and (stored := from_folder("stress", arrays)):
+            basis = Basis.from_arrays(stored, model, reference)
+        return SavedModel(model, manifest.source, manifest.classifier, reference, monitor, basis)

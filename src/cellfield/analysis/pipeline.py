@@ -10,12 +10,13 @@ import polars as pl
 
 from cellfield.analysis.result import Analysis
 from cellfield.analysis.settings import TABLE_OPTIONS, Settings, gather_settings
+from cellfield.analysis.stress_result import Stress
 from cellfield.arrays import Bools
 from cellfield.errors import InputError
 from cellfield.estimation import Fit, fit, learn_network
 from cellfield.monitoring import Monitor
 from cellfield.tables import Observations, read_network, read_observations, suggest_congestion_rule
-from cellfield.whatif import Refusal, busy_hour, stress_curve
+from cellfield.whatif import NO_LOAD, Basis, Questions, Refusal, basis_of, study
 
 # Called with the name of a step, and the share of it that is done.
 StepProgress: TypeAlias = Callable[[str, float], None]
@@ -95,14 +96,31 @@ def run(
     _ = fitted.notes  # The intervals and the check are computed when first asked for.
 
     step("Raising the load", 0)
-    reference = None if loads is None else busy_hour(loads, times)
-    stress = stress_curve(fitted, reference, settings.seed, partial(step, "Raising the load"))
+    basis = _stress_basis(observations, fitted, left_out, settings.seed)
+    stress: Stress | Refusal = (
+        basis
+        if isinstance(basis, Refusal)
+        else Stress(
+            **vars(study(basis, Questions(seed=settings.seed), progress=partial(step, "Raising the load")))
+        )
+    )
     if isinstance(stress, Refusal) and stress.rule_may_help:
         stress = Refusal(f"{stress.reason} {_rule_to_try(observations)}", rule_may_help=True)
     notes = observations.notes + network_notes
-    return Analysis(
-        settings, observations, fitted, int(left_out.sum()), monitor, scores, reference, stress, notes
-    )
+    return Analysis(settings, observations, fitted, int(left_out.sum()), monitor, scores, stress, notes)
+
+
+def _stress_basis(observations: Observations, fitted: Fit, left_out: Bools, seed: int) -> Basis | Refusal:
+    labels, loads, times = observations.labels, observations.loads, observations.times
+    if loads is None:
+        return NO_LOAD
+    bad = np.where(labels < 0, labels, labels == observations.n_states - 1)
+    bad[left_out] = -1
+    if observations.n_states > 2:
+        # Ordered states share one slope, which the milder ones would set. Headroom is about the worst.
+        states = np.where(bad < 0, np.float32("nan"), bad)
+        fitted = fit(fitted.model.network, states, loads, times=times, seed=seed)
+    return basis_of(fitted, loads, bad, times, seed)
 
 
 def _biasing_rows(scores: pl.DataFrame) -> Bools:

@@ -1,6 +1,5 @@
 """What an analysis found."""
 
-import math
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -12,12 +11,15 @@ from cellfield.analysis import findings, listings
 from cellfield.analysis.alarm_log import AlarmLog, with_names
 from cellfield.analysis.clock import Clock
 from cellfield.analysis.findings import Finding
+from cellfield.analysis.json_values import plain
 from cellfield.analysis.model_file import SavedModel
 from cellfield.analysis.settings import Settings
+from cellfield.analysis.stress_findings import stress_findings
+from cellfield.analysis.stress_result import Stress, stress_section
 from cellfield.estimation import Fit
 from cellfield.monitoring import Monitor
 from cellfield.tables import Observations
-from cellfield.whatif import Reference, Refusal, StressCurve
+from cellfield.whatif import Refusal
 
 _SUMMARY_VERSION = 1
 
@@ -33,8 +35,7 @@ class Analysis:
         left_out: how many snapshots of incidents the fit and its check were made without.
         monitor: calibrated on these snapshots.
         scores: the table of `Monitor.score` for the T snapshots.
-        reference: the busy hour's loads; None without a load.
-        stress: the share of bad cells as those loads grow, or why there is none.
+        stress: the headroom, the weakest region and the cells to relieve, or why there are none.
         input_notes: what was dropped or assumed in reading.
     """
 
@@ -44,8 +45,7 @@ class Analysis:
     left_out: int
     monitor: Monitor
     scores: pl.DataFrame
-    reference: Reference | None
-    stress: StressCurve | Refusal
+    stress: Stress | Refusal
     input_notes: tuple[str, ...]
 
     @cached_property
@@ -76,21 +76,22 @@ class Analysis:
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        """The answers in plain words: coupling, unusual times, headroom and trust."""
+        """The answers in plain words: coupling, unusual times, headroom, weakest region, relief and trust."""
         coupling = findings.coupling_finding(self.fit, self.settings.learns_neighbours)
-        headroom = findings.headroom_finding(self.stress, self.reference)
+        stress = stress_findings(self.stress)
         return (
             findings.qualified(coupling, self.fit),
             findings.alarm_finding(self.log),
-            findings.qualified(headroom, self.fit),
+            *(stress[topic] for topic in ("headroom", "weakest", "relief") if topic in stress),
             findings.trust_finding(self.fit),
         )
 
     @property
     def saved_model(self) -> SavedModel:
         """The model, with what it takes to use it on new exports."""
-        read = self.observations
-        return SavedModel(self.fit.model, read.source, read.classifier, self.reference, self.monitor)
+        read, basis = self.observations, self.stress.basis if isinstance(self.stress, Stress) else self.stress
+        reference = None if isinstance(basis, Refusal) else basis.reference
+        return SavedModel(self.fit.model, read.source, read.classifier, reference, self.monitor, basis)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -120,7 +121,7 @@ class Analysis:
                 "left_out_of_fit": self.left_out,
                 "false_alarm_rate": self.settings.false_alarm_rate,
             },
-            "stress": self._stress_summary(),
+            "stress": stress_section(self.stress),
             "findings": [asdict(finding) for finding in self.findings],
             "notes": [asdict(note) for note in fit.notes],
             "input_notes": self.input_notes,
@@ -129,20 +130,3 @@ class Analysis:
 
     def __repr__(self) -> str:
         return findings.verdict(self.findings)
-
-    def _stress_summary(self) -> dict[str, Any]:
-        stress = self.stress
-        if isinstance(stress, Refusal):
-            return {"status": "refused", "reason": stress.reason}
-        return {"status": "done", "reason": ""} | asdict(stress)
-
-
-def plain(value: Any) -> Any:
-    """Only what strict JSON can hold."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -13,8 +13,8 @@ from cellfield.analysis import findings
 from cellfield.analysis.alarm_log import AlarmLog, listed
 from cellfield.analysis.clock import Clock
 from cellfield.analysis.findings import Finding
+from cellfield.analysis.json_values import plain
 from cellfield.analysis.model_file import SavedModel, load_model
-from cellfield.analysis.result import plain
 from cellfield.analysis.settings import checked, expand_paths
 from cellfield.analysis.watch_state import OPEN_SNAPSHOTS, WatchState
 from cellfield.errors import InputError

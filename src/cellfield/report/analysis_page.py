@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from cellfield.analysis import Analysis
+from cellfield.analysis import Analysis, Stress
 from cellfield.report import curves
 from cellfield.report.cell_map import MAX_MARKERS
 from cellfield.report.incidents import incident_map, incident_rows, timeline
 from cellfield.report.page import render_page
-from cellfield.whatif import StressCurve
+from cellfield.report.stress_page import stress_figures
 
 _MAX_CELL_ROWS = 2000
 
@@ -15,13 +15,13 @@ _MAX_CELL_ROWS = 2000
 def analysis_page(analysis: Analysis) -> str:
     """One HTML file that opens offline."""
     fit, cells, network = analysis.fit, analysis.cells, analysis.fit.model.network
-    stress = analysis.stress if isinstance(analysis.stress, StressCurve) else None
+    stress = analysis.stress if isinstance(analysis.stress, Stress) else None
     figures = {
         "map": incident_map(
             network, cells["bad_share"].to_numpy(), "Time bad", analysis.incidents.filter("clear")
         ),
         "timeline": timeline(analysis.log),
-        "stress": stress and curves.stress_figure(stress, "Without knock-on"),
+        **stress_figures(stress),
         "check": fit.check and curves.check_figure(fit.check),
     }
     return render_page(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cellfield.arrays import Floats
+from cellfield.arrays import Floats, Ints
 
 _MAX_ROWS = 32
 _HOURS_PER_DAY = 24
@@ -21,35 +21,54 @@ class Reference:
             mean in that hour stands in; NaN if it has none.
         hour: the hour of the day; None if the times have no hours, and the busiest 24th of them were taken.
         growth_seen: how far the highest network load of the history lies above this one, as a share of it.
+        busy: False if the user chose another hour.
     """
 
     loads: Floats
     hour: int | None
     growth_seen: float
+    busy: bool = True
 
     @property
     def description(self) -> str:
-        return "the busiest snapshots" if self.hour is None else f"the busy hour ({self.hour:02d}:00)"
+        if self.hour is None:
+            return "the busiest snapshots"
+        return f"the busy hour ({self.hour:02d}:00)" if self.busy else f"the hour from {self.hour:02d}:00"
 
 
-def busy_hour(loads: Floats, times: NDArray[Any]) -> Reference:
-    """The hour of the day with the highest mean network load. `loads` is (T, N) with NaN unknown."""
+def busy_hour(loads: Floats, times: NDArray[Any]) -> tuple[Reference, Ints]:
+    """The hour of the day with the highest mean network load, and its R rows of the (T, N) `loads`."""
     known = ~np.isnan(loads)
     counts = known.sum(axis=1)
     # The few cells of a mostly blank snapshot say little about the network's load.
     rows = np.flatnonzero(counts >= np.median(counts[counts > 0]) / 2)
     levels = loads.sum(axis=1, where=known, dtype=float)[rows] / counts[rows]
-    hours = np.zeros(len(rows), dtype=int)
-    if times.dtype.kind == "M":
-        hours = times[rows].astype("datetime64[h]").astype(int) % _HOURS_PER_DAY
+    hours = _hours(times[rows])
     if np.ptp(hours):
         hour = int(max(np.unique(hours), key=lambda each: levels[hours == each].mean()))
         busy = hours == hour
     else:
         hour, busy = None, levels >= np.quantile(levels, 1 - 1 / _HOURS_PER_DAY)
     rows, level = rows[busy], levels[busy].mean()
-    with np.errstate(invalid="ignore"):
-        means = np.nansum(loads[rows], axis=0, dtype=float) / known[rows].sum(axis=0)
+    means = _known_mean(loads[rows])
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MAX_ROWS)).round().astype(int)]
     filled = np.where(known[rows], loads[rows], means).astype(np.float32)
-    return Reference(filled, hour, float(levels.max() / level - 1) if level > 0 else 0.0)
+    return Reference(filled, hour, float(levels.max() / level - 1) if level > 0 else 0.0), rows
+
+
+def hourly_means(loads: Floats, times: NDArray[Any]) -> Floats:
+    """(24, N) each cell's mean load by hour of the day, NaN where unseen; (0, N) with no hours."""
+    hours = _hours(times)
+    means = [_known_mean(loads[hours == hour]) for hour in range(_HOURS_PER_DAY if np.ptp(hours) else 0)]
+    return np.array(means, np.float32).reshape(-1, loads.shape[1])
+
+
+def _hours(times: NDArray[Any]) -> Ints:
+    if times.dtype.kind != "M":
+        return np.zeros(len(times), dtype=int)
+    return np.asarray(times.astype("datetime64[h]").astype(int) % _HOURS_PER_DAY)
+
+
+def _known_mean(loads: Floats) -> Floats:
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.nansum(loads, axis=0, dtype=float) / (~np.isnan(loads)).sum(axis=0))

@@ -1,0 +1,163 @@
+"""The answers of a stress test in plain words."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cellfield.analysis.findings import Finding
+from cellfield.whatif import ABRUPT_GROWTH, Outcome, Refusal, Region, Study
+
+ASSUMPTION = (
+    "These results assume that load causes what it goes with in the data, and likewise for bad neighbours."
+)
+_NAMES_SHOWN = 7
+# A benefit or a harm of fewer cells than this is not worth acting on.
+_NEGLIGIBLE_CELLS = 0.05
+
+
+def stress_findings(study: Study | Refusal) -> dict[str, Finding]:
+    """By topic: scenario if there is one, headroom, tipping, weakest and relief. A refusal has headroom."""
+    question = "How much more load can it take?"
+    if isinstance(study, Refusal):
+        return {"headroom": Finding(question, "These data cannot say", study.reason, "unanswered")}
+    findings = {
+        "headroom": _headroom(question, study),
+        "tipping": _tipping(study),
+        "weakest": _weakest(study),
+        "relief": _relief(study),
+    }
+    if study.scenario:
+        findings = {"scenario": _scenario(study.scenario)} | findings
+    for topic, finding in findings.items():
+        # An answer is often quoted alone, so it carries its own warning.
+        if study.basis.doubt and finding.tone != "unanswered":
+            findings[topic] = replace(finding, answer=f"{finding.answer} (unreliable: {study.basis.doubt})")
+    return findings
+
+
+def stress_notes(study: Study) -> list[str]:
+    notes = [ASSUMPTION]
+    if study.assumed:
+        notes.append(
+            f"In the fit, these cells do not get worse with load: {_listed(study.assumed)}. So that they "
+            "hide no congestion, they were given the others' median sensitivity. None is ranked for relief."
+        )
+    if left_out := int((~study.basis.counted).sum()):
+        notes.append(
+            f"Cells that are not counted, for want of a load in this hour or of any state: {left_out:,}."
+        )
+    return notes
+
+
+def _headroom(question: str, study: Study) -> Finding:
+    curve = study.curve
+    today = f"In {study.basis.reference.description}, the model has {curve.reference_share:.0%} of cells bad."
+    if curve.limit >= 1:
+        return Finding(question, "None: nearly all cells are bad already", today, "attention")
+    if curve.reference_share > curve.limit:
+        needed = "No cut in load" if curve.headroom is None else f"A cut of {-curve.headroom:.0%} in load"
+        detail = f"{today} {needed} brings that down to {curve.limit:.0%}."
+        finding = Finding(question, "None: the limit is passed already", detail, "attention")
+        return _marked(finding, curve.headroom is not None and study.basis.is_unseen_growth(curve.headroom))
+    top = curve.growth[-1]
+    if curve.headroom is None:
+        answer, reached = f"More than {top:.0%}", top
+        change = f"With {top:.0%} more load it has {curve.expected[-1]:.0%}, short of {curve.limit:.0%}."
+    else:
+        answer, reached = f"About {curve.headroom:.0%} more", curve.headroom
+        low, high = curve.headroom_range
+        ends = dict.fromkeys([f"{low or 0:.0%}", f"over {top:.0%}" if high is None else f"{high:.0%}"])
+        change = f"That rises to {curve.limit:.0%} once every cell has {' to '.join(ends)} more load."
+    return _marked(Finding(question, answer, f"{today} {change}"), study.basis.is_unseen_growth(reached))
+
+
+def _tipping(study: Study) -> Finding:
+    question, tipping, unseen = "Does it tip?", study.tipping, study.basis.is_unseen_growth
+    if tipping is None:
+        reason = "The data do not show that a bad cell makes cells at other sites worse."
+        return Finding(question, "No sign of a tipping point", reason)
+    if tipping.kind != "hysteresis":
+        detail = (
+            f"At its steepest, from {_level(tipping.steepest_at)}, another {ABRUPT_GROWTH:.0%} of load turns "
+            f"{tipping.steepest_rise:.0%} of cells bad. The network recovers along the same curve."
+        )
+        answer = "No: it worsens gradually" if tipping.kind == "gradual" else "No, but it worsens abruptly"
+        return _marked(Finding(question, answer, detail), unseen(tipping.steepest_at))
+    tips, recovers, slowest = tipping.tips_at, tipping.recovers_at, tipping.loops[-1]
+    answer = "Not by load alone, but a jam would last" if tips is None else f"Yes, at {_level(tips)}"
+    recovery = "no cut in load ends it" if recovers is None else f"it recovers only at {_level(recovers)}"
+    detail = (
+        f"Once it has tipped, {recovery}. That is with {slowest.sweeps:,} sweeps at each step of load. "
+        "A sweep is the model's own time, not an hour."
+    )
+    beyond = any(unseen(growth) for growth in (tips, recovers) if growth is not None)
+    return _marked(Finding(question, answer, detail, "attention"), beyond)
+
+
+def _weakest(study: Study) -> Finding:
+    question, region, cascade = "Where is it weakest?", study.weakest, study.cascade
+    detail = f"There {_increase(region)} does most harm, and turns {region.bad_cells:.1f} more cells bad"
+    detail += "." if region.outside is None else f", {region.outside:.1f} of them outside."
+    if cascade:
+        detail += (
+            f" The smallest cascade found starts with {_increase(cascade)} on {_listed(cascade.cells)}"
+            f"{', beyond the loads seen' * cascade.beyond_seen}: {cascade.outside:.1f} cells turn bad "
+            f"outside, and {cascade.inside:.1f} inside."
+        )
+    elif study.basis.spreads:
+        detail += " No cascade was found, even with a region's load tripled."
+    answer = _listed(region.cells) if region.bad_cells > _NEGLIGIBLE_CELLS else "Nowhere in particular"
+    return _marked(Finding(question, answer, detail), region.beyond_seen)
+
+
+def _relief(study: Study) -> Finding:
+    question, relief = "Which cells should be relieved first?", study.relief
+    chosen = relief.sets.filter(goal="bad_cells")
+    action = (
+        f"Cutting their load by {relief.cut:.0%}{', and handing it to their neighbours,' * relief.hand_over}"
+    )
+    if chosen.is_empty() or chosen["bad_cells"][-1] < _NEGLIGIBLE_CELLS:
+        return Finding(question, "None would help much", f"{action} removes next to no bad cells.")
+    all_of_them = chosen.row(-1, named=True)
+    bad = study.curve.reference_share * study.basis.counted.sum()
+    detail = f"{action} removes {all_of_them['bad_cells']:.1f} of the {bad:,.1f} bad cells"
+    if all_of_them["knock_on"] is not None:
+        detail += f": {all_of_them['own']:.1f} among them, and {all_of_them['knock_on']:.1f} elsewhere"
+    finding = Finding(question, _listed(chosen["cell"].to_list()), f"{detail}.")
+    return _marked(finding, all_of_them["beyond_seen"])
+
+
+def _scenario(outcome: Outcome) -> Finding:
+    answer = f"{outcome.share:.1%} of cells are bad, against {outcome.share_before:.1%} without it"
+    detail = (
+        f"Nine such hours in ten have {outcome.low:.1%} to {outcome.high:.1%}. The number of bad cells "
+        f"moves by {outcome.inside:+,.1f} among the {outcome.changed:,} that it changes"
+    )
+    if outcome.outside is None:
+        detail += ". The data show no knock-on effects, so all other cells stay as they were."
+    else:
+        detail += f", and by {outcome.outside:+,.1f} elsewhere."
+    return _marked(Finding("What does your scenario do?", answer, detail), outcome.beyond_seen)
+
+
+def _marked(finding: Finding, beyond_seen: bool) -> Finding:
+    if not beyond_seen:
+        return finding
+    detail = f"{finding.detail} The data hold no such loads, so this is an extrapolation."
+    return replace(finding, answer=f"{finding.answer} (beyond the loads seen)", detail=detail)
+
+
+def _level(growth: float) -> str:
+    return f"{abs(growth):.0%} {'more' if growth >= 0 else 'less'} load"
+
+
+def _increase(region: Region) -> str:
+    amount = f"{region.extra:,.0f}" if region.extra >= 100 else f"{region.extra:.3g}"
+    return f"an extra load of {amount}" + (
+        f" ({region.growth:.0%} more)" if math.isfinite(region.growth) else ""
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    others = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {others:,} more" if others > 0 else "")

@@ -1,0 +1,57 @@
+"""Chances of being bad in bounded time: exact where that is cheap, and otherwise from annealed chains."""
+
+import numpy as np
+
+from cellfield.arrays import Floats, Ints
+from cellfield.model import Elimination, Engine
+from cellfield.model.blocks import take_lanes
+from cellfield.model.cliques import Cliques
+from cellfield.model.gibbs import Couplings, add_conditionals, anneal, sweep
+from cellfield.seeds import generator
+from cellfield.vectors.vector_math import new_streams
+
+_EXACT_ENTRIES, _EXACT_ENTRIES_PER_NODE = 2**13, 24
+_SETTLING_SWEEPS, _AVERAGED_SWEEPS = 16, 24
+# A large network averages over its cells what a small one must average over time.
+_LARGE_NODES, _AVERAGED_SWEEPS_LARGE = 10_000, 4
+
+
+def is_narrow(couplings: Couplings) -> bool:
+    """Whether exact inference is about as quick as chains are."""
+    budget = max(_EXACT_ENTRIES / couplings.network.n_nodes, _EXACT_ENTRIES_PER_NODE)
+    wide = ~Elimination(couplings.network, 2, budget).covered
+    return bool(len(Cliques(couplings, wide).nodes) == wide.sum())
+
+
+class Solver:
+    """Takes (N, L) fields, a column for each simulated hour.
+
+    Every call uses the same random numbers, so the difference of two results has little noise.
+    """
+
+    def __init__(self, couplings: Couplings, exact: bool, seed: int) -> None:
+        self.couplings, self.exact, self.seed = couplings, exact, seed
+        self._engine = Engine(couplings.network, couplings.values) if exact else None
+
+    def chances(self, fields: Floats) -> Floats:
+        """(N, L) each cell's chance of being bad."""
+        if self._engine:
+            return self._engine.marginals(fields.T[:, :, None], labels=1).T
+        return self.solve(fields)[0]
+
+    def solve(self, fields: Floats) -> tuple[Floats, Ints]:
+        """The chances, and (N, L) one draw of the labels."""
+        if self._engine:
+            return self.chances(fields), self._engine.draw(fields.T[:, :, None], self.seed).T
+        n_nodes, count = fields.shape
+        lanes = take_lanes(fields.astype(np.float32, copy=False), np.arange(count))[:, None]
+        labels = np.zeros(lanes.shape[::2], np.int8)
+        streams = new_streams(generator(self.seed), labels.shape[1])
+        anneal(self.couplings, lanes, labels, streams)
+        sweep(self.couplings, lanes, labels, _SETTLING_SWEEPS, streams)
+        sums = np.zeros((n_nodes, 2, labels.shape[1]), np.float32)
+        sweeps = _AVERAGED_SWEEPS if n_nodes < _LARGE_NODES else _AVERAGED_SWEEPS_LARGE
+        for _ in range(sweeps):
+            sweep(self.couplings, lanes, labels, 1, streams)
+            add_conditionals(self.couplings.schedule, lanes, labels, sums)
+        return sums[:, 1, :count] / sweeps, labels[:, :count]
