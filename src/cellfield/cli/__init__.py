@@ -2,22 +2,53 @@
 
 import io
 import sys
-from typing import Annotated
+from collections import Counter
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup, TyperOption
 
 from cellfield.cli.analyze import analyze
 from cellfield.cli.demo import demo
+from cellfield.cli.inspect import inspect
+from cellfield.cli.monitor import monitor
 from cellfield.cli.reproduce import reproduce
 from cellfield.cli.simulate import simulate
-from cellfield.errors import CellfieldError
+from cellfield.cli.stress import stress
+from cellfield.errors import CellfieldError, InputError
+
+
+class _Commands(TyperGroup):
+    """Refuses an option that is given twice, in any command. The parser would silently keep the last."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        command: Any = self
+        rest = list(args)
+        while isinstance(command, TyperGroup) and rest:
+            command = command.get_command(ctx, rest.pop(0))
+        if command is not None:
+            parser = command.make_parser(typer.Context(command, resilient_parsing=True))
+            for option, count in Counter(parser.parse_args(rest)[2]).items():
+                if count > 1 and isinstance(option, TyperOption) and not option.multiple:
+                    advice = " Join the conditions with AND or OR." if option.metavar == "RULE" else ""
+                    name = "/".join([option.opts[0], *option.secondary_opts])
+                    raise InputError(f"{name} was given {count} times, but it takes one value.{advice}")
+        return super().resolve_command(ctx, args)
+
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=_Commands,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
+app.command(no_args_is_help=True)(inspect)
 app.command(no_args_is_help=True)(analyze)
 app.command()(demo)
 app.command(no_args_is_help=True)(simulate)
+app.command(no_args_is_help=True)(monitor)
+app.command(no_args_is_help=True)(stress)
 app.add_typer(reproduce, name="reproduce")
 
 
