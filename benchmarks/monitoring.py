@@ -26,7 +26,8 @@ NODES, COUPLING, PATCH, HISTORY, RATE = 400, 0.18, 20, 1000, 0.01
 FIRST_SEED = 200
 WORLDS = {
     "Geometric": ("geometric", 0.9),
-    "Nearest": ("nearest", 0.9),
+    "Nearest, busy": ("nearest", 0.9),
+    "Nearest": ("nearest", 1.0),
     "Nearest, quiet": ("nearest", 1.1),
     "Lattice": ("lattice", 0.9),
 }

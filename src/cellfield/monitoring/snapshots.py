@@ -40,7 +40,7 @@ class Snapshots:
             raise InputError(f"The model has {model.n_states} states, but state {labels.max()} occurs.")
         if loads is None and (np.any(model.sensitivity) or model.neighbour_sensitivity):
             raise InputError("This model depends on load, so the monitor needs the loads too.")
-        values = None if loads is None else as_loads(loads, model.network, len(labels))
+        values = None if loads is None else as_loads(loads, model.network, len(labels), states)
         stamps = np.arange(len(labels)) if times is None else _as_times(times)
         order = time_order(stamps, len(labels))
         given = cls(labels, values, stamps)
