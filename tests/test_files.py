@@ -12,7 +12,7 @@ OLD, NEW = {"a.csv": b"old a", "b.csv": b"old b"}, {"a.csv": b"new a", "b.csv": 
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.is_dir() or path.read_bytes() for path in folder.iterdir()}
 
 
 def test_a_full_disk_at_the_last_file_leaves_the_earlier_set(tmp_path, monkeypatch):

@@ -2,10 +2,11 @@
 
 import glob
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from cellfield.errors import InputError
@@ -31,27 +32,29 @@ def check_writable(folder: Path, names: Collection[str], inputs: Iterable[Path] 
 def write_files(folder: Path, contents: Mapping[str, bytes], inputs: Iterable[Path] = ()) -> None:
     """Write files, given by name, in `folder`. None takes its name until all are complete on disk."""
     check_writable(folder, contents, inputs)
-    drafts = {name: folder / f".{name}.{uuid.uuid4().hex}.partial" for name in contents}
+    with drafting(folder, contents) as drafts:
+        for name, content in contents.items():
+            (drafts / name).write_bytes(content)
+
+
+@contextmanager
+def drafting(folder: Path, names: Collection[str]) -> Iterator[Path]:
+    """A hidden folder in which to write `names`. They move into `folder` together, if all goes well."""
+    prefix = f".{next(iter(names))}."
+    drafts = folder / f"{prefix}{uuid.uuid4().hex}.partial"
     with _explained(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+        drafts.mkdir(parents=True)
         try:
-            for name, draft in drafts.items():
-                with draft.open("xb") as file:
-                    file.write(contents[name])
-                    file.flush()
+            yield drafts
+            for name in names:
+                with (drafts / name).open("r+b") as file:
                     os.fsync(file.fileno())
-            for name, draft in drafts.items():
-                draft.replace(folder / name)
+            for name in names:
+                (drafts / name).replace(folder / name)
         finally:
-            _remove_drafts(folder, contents)
-
-
-def _remove_drafts(folder: Path, names: Iterable[str]) -> None:
-    """Remove unfinished files, also those that a killed run left."""
-    for name in names:
-        for draft in folder.glob(f".{glob.escape(name)}.*.partial"):
-            with suppress(OSError):
-                draft.unlink()
+            # Also what a killed run left.
+            for unfinished in folder.glob(f"{glob.escape(prefix)}*.partial"):
+                shutil.rmtree(unfinished, ignore_errors=True)
 
 
 @contextmanager

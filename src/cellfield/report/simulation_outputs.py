@@ -1,7 +1,6 @@
 """The files that a simulation leaves. Counters are written as they come, so a run may exceed memory."""
 
 import codecs
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ import tomli_w
 
 from cellfield.compute import Progress
 from cellfield.errors import InputError
-from cellfield.files import check_writable
+from cellfield.files import check_writable, drafting
 from cellfield.radio import Scenario, Simulator
 from cellfield.radio.simulator import unsettled_note
 from cellfield.radio.summary import Summary
@@ -78,35 +77,29 @@ def write_simulation(
         name.isascii() for name in (*cells["cell"], *(service.name for service in scenario.services))
     )
     time = pl.col("time").dt.strftime("%F %T%.f") if Path(out).suffix.lower() == ".csv" else pl.col("time")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".simulating-") as scratch:
-            drafts = {role: Path(scratch, path.name) for role, path in paths.items()}
-            streams = {role: _TableStream(drafts[role], is_ascii) for role in drafts.keys() & _STREAMED}
-            for block in blocks:
-                summary.add(block)
-                streams["counters"].append(block.table().with_columns(time))
-                streams["network"].append(block.network().with_columns(time))
-                if block.mobiles is not None:
-                    streams["mobiles"].append(_exact_positions(block.mobiles, paths["mobiles"]))
-            for stream in streams.values():
-                stream.finish()
-            notes = [*notes, *simulator.world.notes]
-            if summary.n_unsettled:
-                notes.insert(0, unsettled_note(summary.n_unsettled, snapshots, scenario))
-            repeat = _REPEAT.format(snapshots=snapshots, seed=seed)
-            for role, content in {
-                "scenario": (repeat + tomli_w.dumps(scenario.model_dump(exclude_none=True))).encode(),
-                "cells": csv_bytes(_exact_positions(cells, paths["cells"])),
-                "neighbours": csv_bytes(simulator.neighbour_table()),
-                "summary": csv_bytes(summary.cells()),
-                "report": simulation_page(simulator, summary, snapshots, seed, notes).encode(),
-            }.items():
-                drafts[role].write_bytes(content)
-            for role, path in paths.items():
-                drafts[role].replace(path)
-    except OSError as error:
-        raise InputError(f'Cannot write "{out}": {error.strerror or error}.') from error
+    with drafting(folder, [path.name for path in paths.values()]) as scratch:
+        drafts = {role: scratch / path.name for role, path in paths.items()}
+        streams = {role: _TableStream(drafts[role], is_ascii) for role in drafts.keys() & _STREAMED}
+        for block in blocks:
+            summary.add(block)
+            streams["counters"].append(block.table().with_columns(time))
+            streams["network"].append(block.network().with_columns(time))
+            if block.mobiles is not None:
+                streams["mobiles"].append(_exact_positions(block.mobiles, paths["mobiles"]))
+        for stream in streams.values():
+            stream.finish()
+        notes = [*notes, *simulator.world.notes]
+        if summary.n_unsettled:
+            notes.insert(0, unsettled_note(summary.n_unsettled, snapshots, scenario))
+        repeat = _REPEAT.format(snapshots=snapshots, seed=seed)
+        for role, content in {
+            "scenario": (repeat + tomli_w.dumps(scenario.model_dump(exclude_none=True))).encode(),
+            "cells": csv_bytes(_exact_positions(cells, paths["cells"])),
+            "neighbours": csv_bytes(simulator.neighbour_table()),
+            "summary": csv_bytes(summary.cells()),
+            "report": simulation_page(simulator, summary, snapshots, seed, notes).encode(),
+        }.items():
+            drafts[role].write_bytes(content)
     return SimulationFiles(paths, cells.height, summary, tuple(notes))
 
 
