@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from cellfield.analysis import load_model as load_model
     from cellfield.analysis import stress as stress
     from cellfield.analysis import watch as watch
+    from cellfield.calibration import energy_distance as energy_distance
+    from cellfield.calibration import ks2d as ks2d
     from cellfield.errors import CellfieldError as CellfieldError
     from cellfield.errors import InputError as InputError
     from cellfield.estimation import fit as fit
@@ -15,13 +17,22 @@ if TYPE_CHECKING:
     from cellfield.model import Model as Model
     from cellfield.monitoring import Monitor as Monitor
     from cellfield.network import Network as Network
+    from cellfield.planning import Calibrator as Calibrator
+    from cellfield.planning import apply_calibrator as apply_calibrator
+    from cellfield.planning import calibrate as calibrate
+    from cellfield.planning import compare as compare
+    from cellfield.planning import forecast as forecast
+    from cellfield.planning import tune as tune
     from cellfield.radio import Scenario as Scenario
     from cellfield.radio import preset as preset
     from cellfield.radio import simulate as simulate
     from cellfield.report import write_outputs as write_outputs
+    from cellfield.report.calibration_page import write_calibration as write_calibration
     from cellfield.report.ising_page import write_ising_reproduction as write_ising_reproduction
+    from cellfield.report.nour_page import write_calibration_reproduction as write_calibration_reproduction
     from cellfield.report.simulation_outputs import write_simulation as write_simulation
     from cellfield.reproduce import reproduce_ising as reproduce_ising
+    from cellfield.reproduce.calibration import reproduce_calibration as reproduce_calibration
     from cellfield.scenarios import read_scenario as read_scenario
     from cellfield.tables import Source as Source
     from cellfield.tables import read_network as read_network
@@ -48,6 +59,17 @@ _HOMES = {
     "simulate": "radio",
     "read_scenario": "scenarios",
     "write_simulation": "report.simulation_outputs",
+    "ks2d": "calibration",
+    "energy_distance": "calibration",
+    "Calibrator": "planning",
+    "calibrate": "planning",
+    "compare": "planning",
+    "apply_calibrator": "planning",
+    "tune": "planning",
+    "forecast": "planning",
+    "write_calibration": "report.calibration_page",
+    "reproduce_calibration": "reproduce.calibration",
+    "write_calibration_reproduction": "report.nour_page",
     "Source": "tables",
     "read_network": "tables",
     "read_observations": "tables",

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperGroup, TyperOption
 
 from cellfield.cli.analyze import analyze
+from cellfield.cli.calibrate import calibrate
 from cellfield.cli.demo import demo
 from cellfield.cli.inspect import inspect
 from cellfield.cli.monitor import monitor
@@ -49,6 +50,7 @@ app.command()(demo)
 app.command(no_args_is_help=True)(simulate)
 app.command(no_args_is_help=True)(monitor)
 app.command(no_args_is_help=True)(stress)
+app.add_typer(calibrate, name="calibrate")
 app.add_typer(reproduce, name="reproduce")
 
 

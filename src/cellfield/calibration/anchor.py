@@ -1,0 +1,148 @@
+"""The map from simulated to measured values in one scenario, and its response to a change of scenario."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri
+
+from cellfield.arrays import Floats
+from cellfield.calibration.dependence import Dependence, fit_dependence
+from cellfield.calibration.marginals import Marginal, Power, fit_marginals
+from cellfield.calibration.stored import Stored
+
+# Dependence is corrected within blocks of this many columns, so that time and memory grow linearly.
+BLOCK_COLUMNS = 600
+_VALUES_AT_ONCE = 1 << 17
+# A wild value must not decide where a batch lies.
+_FARTHEST_SCORE = 15.0
+# The chance that rows from the anchor's own scenario are taken for another.
+_FALSE_SHIFTS = 1e-6
+# Correlations below about this size say little about a shared cause.
+_WEAK_CORRELATION = 0.04
+_GAIN_RANGE = (0.8, 1.1)
+# Over this range of a rise in shared variation, it ceases to count as a sign of a stronger response.
+_EXCESS_RANGE = (1.03, 1.1)
+# The standard errors by which a response must differ from the simulator's own to replace it.
+_CONVINCING = 3.0
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """What one measured scenario of D columns teaches.
+
+    Attributes:
+        centre: (D,) the mean score of the simulated rows, which is near zero.
+        span: (2, D) the least and greatest simulated values.
+        noise: the standard error of a difference between the two sides' mean scores.
+    """
+
+    sources: tuple[Marginal, ...]
+    targets: tuple[Marginal, ...]
+    blocks: tuple[Dependence, ...]
+    centre: Stored
+    span: Stored
+    noise: float
+
+    def shift(self, scores: Floats) -> Floats:
+        """(D,) how far the scenario of (n, D) scores lies from this one; zero if chance explains it."""
+        means, counts = mean_scores(scores)
+        shift = np.where(counts > 0, means - self.centre, 0)
+        surprise = shift**2 / (1 / np.maximum(counts, 1) + self.noise**2 / 2)
+        # Correlated columns stray together, so the limit is that of one column.
+        limit = chdtri(1, _FALSE_SHIFTS / len(shift))
+        return np.asarray(shift * max(0, 1 - (limit / max(surprise.max(), 1e-9)) ** 2))
+
+    def gains(self, shift: Floats) -> Floats:
+        """(D,) the measured scores' shift for each unit of the simulated scores' `shift`.
+
+        A change of scenario acts through what the columns share, such as the number of users, and not through
+        their own noise. So a column responds in proportion to its loading on that shared cause. But if the
+        measured columns share much more than the simulated ones, the simulator probably lacks a cause.
+        """
+        loadings, overall = self._loadings(shift)
+        trust = np.interp(overall, _EXCESS_RANGE, (1, 0))
+        stretch = np.array([_stretch(*pair) for pair in zip(self.sources, self.targets, strict=True)])
+        departure = stretch + trust * np.log(np.clip(loadings, *_GAIN_RANGE))
+        kept = np.maximum(0, 1 - (_CONVINCING * self.noise) ** 2 / np.maximum(departure**2, 1e-300))
+        return np.asarray(np.exp(kept * departure - stretch))
+
+    def lacks_cause(self, shift: Floats) -> bool:
+        """Whether the measured columns move together along `shift` far more than the simulated ones."""
+        return self._loadings(shift)[1] > _EXCESS_RANGE[1] + _CONVINCING * self.noise
+
+    def _loadings(self, shift: Floats) -> tuple[Floats, float]:
+        """Measured over simulated loadings on the cause that `shift` points to: (D,), and overall."""
+        if not shift.any():
+            return np.ones(len(shift)), 1.0
+        shared = np.empty((2, len(shift)))
+        for block, columns in zip(self.blocks, _block_columns(len(shift)), strict=True):
+            both = np.array([block.simulated, block.measured]) - np.eye(len(block.matrix))
+            shared[:, columns] = both @ shift[columns] / max(np.abs(shift[columns]).sum(), 1e-300)
+        simulated, measured = np.maximum(shared * np.sign(shift), 0) + _WEAK_CORRELATION
+        overall = math.sqrt(np.abs(shift) @ measured / (np.abs(shift) @ simulated))
+        return measured / simulated / overall, overall
+
+    def shaped(self, centred: Floats, random: np.random.Generator) -> Floats:
+        """(n, D) centred scores with the measured dependence."""
+        shaped = np.empty_like(centred, order="F")
+        for block, columns in zip(self.blocks, _block_columns(centred.shape[1]), strict=True):
+            step = max(2048, _VALUES_AT_ONCE // len(block.matrix))
+            for start in range(0, len(centred), step):
+                rows = slice(start, start + step)
+                shaped[rows, columns] = block(centred[rows, columns], random)
+        return shaped
+
+
+def fit_anchor(simulated: Floats, measured: Floats, power: Power, random: np.random.Generator) -> Anchor:
+    """Learn from unpaired (n, D) and (m, D) values, in which NaN is a blank."""
+    pairs = [fit_marginals(a, b, power) for a, b in zip(simulated.T, measured.T, strict=True)]
+    sources, targets = zip(*pairs, strict=True)
+    scores = to_scores(sources, simulated, random), to_scores(targets, measured, random)
+    sharpness = np.array(
+        [_sharpness(t, column, random) for t, column in zip(targets, measured.T, strict=True)]
+    )
+    blocks = tuple(
+        fit_dependence(scores[0][:, columns], scores[1][:, columns], sharpness[columns], random)
+        for columns in _block_columns(len(pairs))
+    )
+    span = np.array([np.nanmin(simulated, axis=0), np.nanmax(simulated, axis=0)])
+    noise = math.sqrt(1 / len(simulated) + 1 / len(measured))
+    return Anchor(sources, targets, blocks, mean_scores(scores[0])[0], span, noise)
+
+
+def to_scores(marginals: tuple[Marginal, ...], values: Floats, random: np.random.Generator) -> Floats:
+    return np.array([each.scores(column, random) for each, column in zip(marginals, values.T, strict=True)]).T
+
+
+def to_values(marginals: tuple[Marginal, ...], scores: Floats) -> Floats:
+    return np.array([each.values(column) for each, column in zip(marginals, scores.T, strict=True)]).T
+
+
+def mean_scores(scores: Floats) -> tuple[Floats, Floats]:
+    """(D,) means of (n, D) scores, and the numbers of values behind them."""
+    counts = (~np.isnan(scores)).sum(axis=0)
+    return np.nansum(np.clip(scores, -_FARTHEST_SCORE, _FARTHEST_SCORE), axis=0) / np.maximum(
+        counts, 1
+    ), counts
+
+
+def _block_columns(n_columns: int) -> list[slice]:
+    return [slice(start, start + BLOCK_COLUMNS) for start in range(0, n_columns, BLOCK_COLUMNS)]
+
+
+def _sharpness(marginal: Marginal, values: Floats, random: np.random.Generator) -> float:
+    """The share of the scores' variance that is not the random spreading of point masses."""
+    if not marginal.has_masses:
+        return 1.0
+    return float(1 - np.nanmean((marginal.scores(values, random) - marginal.scores(values, random)) ** 2) / 2)
+
+
+def _stretch(source: Marginal, target: Marginal) -> float:
+    """The logarithm of the map's slope: in ratios for positive columns, and otherwise in their units."""
+    if source.is_constant or target.is_constant:
+        return 0.0
+    in_ratios = source.curve.high > 0 and target.curve.high > 0
+    return math.log(
+        target.spread / source.spread * (1 if in_ratios else target.curve.unit / source.curve.unit)
+    )

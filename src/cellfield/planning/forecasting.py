@@ -1,0 +1,42 @@
+"""The planner's last step: a scenario never measured, as the real network would count it."""
+
+from dataclasses import replace
+
+from cellfield.compute import Progress
+from cellfield.errors import InputError
+from cellfield.planning.calibrator import Calibrator
+from cellfield.planning.risk import usual_rule
+from cellfield.planning.studies import Calibration, apply_calibrator, noted
+from cellfield.radio import Scenario, preset, simulate
+
+
+def forecast(
+    scenario: Scenario | str,
+    calibrator: Calibrator,
+    snapshots: int,
+    seed: int = 0,
+    *,
+    congested: str | None = None,
+    mobiles: bool = False,
+    progress: Progress | None = None,
+) -> Calibration:
+    """Simulate a scenario with the calibrator's tuned settings, calibrate it, and give each cell's `risk`.
+
+    `congested` is an SQL condition on the calibrated counters; by default, that a load is above 0.8. The
+    result's `calibrated` is a simulation like that of `simulate`, whose other columns are unchanged.
+    """
+    scenario = preset(scenario) if isinstance(scenario, str) else scenario
+    if calibrator.columns_.cells is None:
+        raise InputError(
+            "This calibrator was fitted on wide tables, so its columns belong to no cell. Fit it on tables "
+            "with a row for each cell and time, as `cellfield simulate` writes them."
+        )
+    scenario, rule = scenario.with_settings(calibrator.tuned_), congested or usual_rule(calibrator)
+    notes: list[str] = []
+    with noted([]):
+        # A wrong rule or the wrong cells should not wait for a long run.
+        apply_calibrator(calibrator, simulate(scenario, min(snapshots, 20), seed), rule)
+    with noted(notes):
+        run = simulate(scenario, snapshots, seed, mobiles=mobiles, progress=progress)
+    result = apply_calibrator(calibrator, run, rule)
+    return replace(result, notes=list(dict.fromkeys([*notes, *result.notes])))

@@ -1,0 +1,148 @@
+"""Bringing the simulated and measured tables of each scenario to the same columns, and their bounds."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cellfield.arrays import Floats
+from cellfield.calibration.correction import FEWEST_VALUES
+from cellfield.calibration.transport import Pair
+from cellfield.errors import InputError, nearest_choice
+from cellfield.planning.samples import Columns, Samples, read_samples
+from cellfield.radio import Snapshots
+from cellfield.tables.headers import counted, examples
+
+# The simulator's columns that cannot pass 1.
+SHARES = ("ul_load", "dl_load", "prb_use", "availability")
+ID_OPTIONS = ("cell", "time")
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Each scenario's (n, D) simulated and (m, D) measured values, and sentences on how they were read."""
+
+    scenarios: list[Pair]
+    columns: Columns
+    notes: list[str]
+
+
+def read_paired(simulated: Any, measured: Any, columns: Any, options: Mapping[str, Any]) -> Paired:
+    """Read one scenario, or lists of them. Of the `options`, only the cell and time concern the simulated."""
+    sides = _scenarios(simulated), _scenarios(measured)
+    if len(sides[0]) != len(sides[1]):
+        raise InputError(
+            f"There are {counted(len(sides[0]), 'simulated table')} and {len(sides[1])} measured. Give a pair "
+            "for each scenario. The files of one scenario go in one folder."
+        )
+    notes: list[str] = []
+    named = named_columns(columns)
+    own = named and {kpi: kpi for kpi in named}
+    ids = {name: options.get(name) for name in ID_OPTIONS}
+    simulations = [read_samples(data, "The simulated table", own, ids, notes) for data in sides[0]]
+    wanted = named or simulations[0].columns.kpis
+    measurements = [read_samples(data, "The measured table", wanted, options, notes) for data in sides[1]]
+    shared = _shared_columns([*simulations, *measurements], notes)
+    scenarios = [(a.select(shared), b.select(shared)) for a, b in zip(simulations, measurements, strict=True)]
+    return Paired(scenarios, shared, list(dict.fromkeys(notes)))
+
+
+def named_columns(columns: Any) -> dict[str, str] | None:
+    """Each simulated column, with the measured column or expression that it goes with."""
+    if isinstance(columns, Mapping):
+        return dict(columns) or None
+    names = [columns] if isinstance(columns, str) else list(() if columns is None else columns)
+    return {name: name for name in names} or None
+
+
+def _scenarios(data: Any) -> list[Any]:
+    def is_table(item: Any) -> bool:
+        return isinstance(item, str | os.PathLike | Snapshots) or len(getattr(item, "shape", ())) == 2
+
+    return list(data) if isinstance(data, list | tuple) and data and all(map(is_table, data)) else [data]
+
+
+def _shared_columns(tables: Sequence[Samples], notes: list[str]) -> Columns:
+    """The KPIs and cells of which every table has enough values."""
+    first = tables[0].columns
+    named = [table.columns.kpis for table in tables if table.columns.kpis is not None]
+    kpis = None
+    if named:
+        kpis = tuple(kpi for kpi in named[0] if all(kpi in others for others in named))
+        kpis = kpis if kpis and len(named) == len(tables) else named[0]
+        if left_out := [kpi for kpi in named[0] if kpi not in kpis]:
+            notes.append(
+                f"The measurements lack {examples(left_out)}, so the simulated values stay as they are."
+            )
+    wanted = Columns(len(kpis) if kpis else first.n_kpis, kpis, first.cells)
+    shape = len(first.cells or [""]), wanted.n_kpis
+    counts = [(~np.isnan(table.select(wanted))).sum(axis=0).reshape(shape) for table in tables]
+    enough = np.min(counts, axis=0) >= FEWEST_VALUES
+    if first.cells is not None and enough.all(axis=1).any():
+        kept = tuple(cell for cell, is_full in zip(first.cells, enough.all(axis=1), strict=True) if is_full)
+        if scarce := sorted(set(first.cells) - set(kept)):
+            notes.append(
+                f"Left out {counted(len(scarce), 'simulated cell')} with fewer than {FEWEST_VALUES} values of "
+                f"some column on either side: {examples(scarce)}."
+            )
+        return Columns(wanted.n_kpis, kpis, kept)
+    if enough.all():
+        return wanted
+    for table in tables:
+        if first.cells is not None and not set(first.cells) & set(table.columns.cells or ()):
+            raise InputError(
+                f"The tables share no cell. The simulated ones are {examples(first.cells)}, and the others "
+                f"{examples(table.columns.cells or ())}. Simulate the network's own cells, or check --cell."
+            )
+    table_number, kpi = np.unravel_index(np.max(counts, axis=1).argmin(), (len(tables), wanted.n_kpis))
+    raise InputError(
+        f'{tables[table_number].role} has too few values of "{wanted.kpi_labels[kpi]}" to learn from. Each column'
+        f"{' of a cell' if first.cells else ''} needs {FEWEST_VALUES}. Choose the columns with --column."
+    )
+
+
+def resolve_bounds(given: Any, paired: Paired) -> Floats:
+    """(2, D) bounds: those given, else zero for what is never negative and 1 for the simulator's shares."""
+    labels, n_kpis = paired.columns.kpi_labels, paired.columns.n_kpis
+    measured = np.concatenate([values for _, values in paired.scenarios]).reshape(-1, n_kpis)
+    bounds = np.array(
+        [
+            np.where(np.nanmin(measured, axis=0) >= 0, 0, -np.inf),
+            np.where(np.isin(labels, SHARES) & (np.nanmax(measured, axis=0) <= 1), 1, np.inf),
+        ]
+    )
+    stated = _stated_bounds(given, labels)
+    bounds = np.where(np.isnan(stated), bounds, stated)
+    outside = ((measured < bounds[0]) | (measured > bounds[1])).sum(axis=0) / (~np.isnan(measured)).sum(
+        axis=0
+    )
+    for label, (low, high), share in zip(labels, bounds.T, outside, strict=True):
+        problem = (
+            f'{share:.1%} of the measured values of "{label}" lie outside its bounds, {low:g} to {high:g}.'
+        )
+        if low > high or share > 0.5:
+            raise InputError(f"{problem} Bounds are a low and a high value, in the measurements' units.")
+        if share:
+            paired.notes.append(f"{problem} Calibrated values stop at the bounds.")
+    return np.tile(bounds, len(paired.columns.cells or [""]))
+
+
+def _stated_bounds(given: Any, labels: list[str]) -> Floats:
+    """(2, KPIs) with NaN where none is given."""
+    stated = np.full((2, len(labels)), np.nan)
+    for name, pair in given.items() if isinstance(given, Mapping) else [(None, given)]:
+        if name is not None and name not in labels:
+            raise InputError(
+                f'There are bounds for "{name}", which is no column. {nearest_choice(name, labels)}'
+            )
+        try:
+            for side, value in zip(stated, (None, None) if pair is None else pair, strict=True):
+                side[slice(None) if name is None else labels.index(name)] = np.asarray(value, dtype=float)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"bounds cannot be {pair!r}. Give (low, high), where each is a number, None or one for each "
+                "column, or a mapping from columns to such pairs."
+            ) from None
+    return stated

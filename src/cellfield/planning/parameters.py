@@ -1,0 +1,98 @@
+"""The settings of a scenario that are to be tuned, and their ranges."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cellfield.errors import InputError, nearest_choice
+from cellfield.radio import Scenario
+from cellfield.radio.overrides import _full_path
+
+_DECIBEL_REACH, _FACTOR_REACH, _REACH_FROM_ZERO = 6.0, 3.0, 0.5
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    start: float
+    low: float
+    high: float
+
+    def at(self, share: float) -> float:
+        return self.low + share * (self.high - self.low)
+
+
+def resolve_parameters(scenario: Scenario, given: Any) -> list[Parameter]:
+    """From names, or from a mapping of names to ranges or None."""
+    ranges = (
+        dict(given)
+        if isinstance(given, Mapping)
+        else dict.fromkeys([given] if isinstance(given, str) else given)
+    )
+    if not ranges:
+        raise InputError("Name the settings to tune, as in --parameter ul_sir_target_db.")
+    found: dict[str, Parameter] = {}
+    for key, limits in ranges.items():
+        name, start = _setting(scenario, key)
+        if name in found:
+            raise InputError(f"{name} is named twice.")
+        if start is None and limits is None:
+            raise InputError(
+                f"{name} is blank in the scenario. Give its range, as in --parameter {key}=4:12."
+            )
+        if start is not None and not _is_smooth(scenario, name, start):
+            raise InputError(f"{name} cannot be tuned, as it is not a number that varies smoothly.")
+        low, high = limits or _usual_range(scenario, name, start)
+        if not low < high:
+            raise InputError(f"The range of {name} must run from low to high, not from {low:g} to {high:g}.")
+        for end in (low, high):
+            scenario.with_settings({name: end})
+        found[name] = Parameter(name, (low + high) / 2 if start is None else start, low, high)
+    return list(found.values())
+
+
+def _is_smooth(scenario: Scenario, name: str, value: Any) -> bool:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return is_number and any(_is_valid(scenario, name, value + step) for step in (1e-6, -1e-6))
+
+
+def _is_valid(scenario: Scenario, name: str, value: float) -> bool:
+    try:
+        scenario.with_settings({name: value})
+    except InputError:
+        return False
+    return True
+
+
+def _usual_range(scenario: Scenario, name: str, start: Any) -> list[float]:
+    if name.endswith(("_db", "_dbm", "_dbi", "_deg")):
+        ends = [start - _DECIBEL_REACH, start + _DECIBEL_REACH]
+    else:
+        ends = sorted([start / _FACTOR_REACH, start * _FACTOR_REACH]) if start else [0.0, _REACH_FROM_ZERO]
+    return [_valid_toward(scenario, name, start, end) for end in ends]
+
+
+def _valid_toward(scenario: Scenario, name: str, start: float, end: float) -> float:
+    """The value nearest to `end` that the scenario accepts, to a hundredth of the way."""
+    values = np.linspace(end, start, 101).tolist()
+    return float(next(value for value in values if _is_valid(scenario, name, value)))
+
+
+def _setting(scenario: Scenario, key: str) -> tuple[str, Any]:
+    """The whole name and the value of a key, as `Scenario.with_settings` understands it."""
+    path: list[str] = []
+    value: Any = scenario.model_dump()
+    for part in _full_path(Scenario, key, "lte" if scenario.technology == "umts" else "umts"):
+        if isinstance(value, tuple) and all(isinstance(item, dict) for item in value):
+            value = {str(item.get("name", number)): item for number, item in enumerate(value)}
+            if len(value) == 1 and part not in value:
+                path += list(value)
+                value = value[path[-1]]
+        if not isinstance(value, dict) or part not in value:
+            choices = [".".join([*path, name]) for name in value] if isinstance(value, dict) else []
+            raise InputError(f'The scenario has no setting "{key}". {nearest_choice(key, choices)}'.strip())
+        path.append(part)
+        value = value[part]
+    return ".".join(path), value

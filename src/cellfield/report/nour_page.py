@@ -1,0 +1,115 @@
+"""The page and files of the reproduction of Nour et al."""
+
+import json
+from pathlib import Path
+
+from cellfield.analysis import Finding
+from cellfield.files import write_files
+from cellfield.report.calibration_figures import MAX_POINTS, scatter_figure
+from cellfield.report.page import render_page
+from cellfield.report.spreadsheet import csv_bytes
+from cellfield.reproduce.calibration import (
+    BUSIER,
+    HELD_OUT,
+    ICA,
+    MORE_TRAFFIC,
+    OURS,
+    PCA,
+    PLAIN,
+    RANKS_KEPT,
+    TRAINING,
+    TRUE_SAMPLE,
+    UNCALIBRATED,
+    CalibrationReproduction,
+)
+
+# Named apart from a calibration's files, so that one folder can hold both.
+FILE_NAMES = ("calibration-table.csv", "calibration-summary.json", "calibration-reproduction.html")
+_DATA = {TRAINING: "Training data", HELD_OUT: "Held-out data", BUSIER: f"{MORE_TRAFFIC - 1:.0%} more traffic"}
+_HEADINGS = {
+    PLAIN: "Figure 6. Without ICA",
+    ICA: "Figure 7. With ICA",
+    PCA: "Figure 8. With PCA",
+    OURS: "Our default, which is not in the paper",
+}
+
+
+def write_calibration_reproduction(reproduction: CalibrationReproduction, out: str | Path) -> Path:
+    """Write calibration-reproduction.html, and the table as CSV and JSON. Returns the page's path."""
+    summary = {
+        "seed": reproduction.seed,
+        "distances": reproduction.distances.to_dicts(),
+        "order": {data: reproduction.order(data) for data in _DATA},
+        "claims": [
+            {"statement": claim.statement, "test": claim.test, "outcome": verdict.outcome, **verdict.measured}
+            for claim, verdict in reproduction.verdicts.items()
+        ],
+    }
+    contents = (
+        csv_bytes(reproduction.distances),
+        (json.dumps(summary, indent=2, allow_nan=False) + "\n").encode(),
+        _page(reproduction).encode(),
+    )
+    write_files(Path(out), dict(zip(FILE_NAMES, contents, strict=True)))
+    return Path(out) / FILE_NAMES[-1]
+
+
+def calibration_findings(reproduction: CalibrationReproduction) -> list[Finding]:
+    """The run's main results, in words."""
+    rows = reproduction.distances.rows_by_key("method", named=True, unique=True)
+
+    def ranking(data: str, suffix: str = "") -> str:
+        names = reproduction.order(data, suffix)
+        return ", ".join(f"{name[0].lower()}{name[1:]} {rows[name + suffix][data]:.3f}" for name in names)
+
+    def against(data: str) -> str:
+        return f"Ours {rows[OURS][data]:.3f}, the paper's {rows[ICA][data]:.3f}"
+
+    is_same = reproduction.order(TRAINING) == reproduction.order("published")
+    floor = "Two true samples differ by {:.3f}."
+    return [
+        Finding(
+            "Is the order the paper's?",
+            f"{'Yes' if is_same else 'No'}: {ranking(TRAINING)}",
+            f"These are 2-D KS distances on training data. The paper has {ranking('published')}.",
+        ),
+        Finding(
+            "And if the inverse histogram keeps ranks?",
+            f"The order is {ranking(TRAINING, RANKS_KEPT)}",
+            "The paper does not say how histograms become samples. Elsewhere each component is drawn afresh.",
+        ),
+        Finding("On held-out data?", against(HELD_OUT), floor.format(rows[TRUE_SAMPLE][HELD_OUT])),
+        Finding(
+            f"At {_DATA[BUSIER]}?",
+            against(BUSIER),
+            f"The uncalibrated simulation has {rows[UNCALIBRATED][BUSIER]:.3f}. "
+            + floor.format(rows[TRUE_SAMPLE][BUSIER]),
+        ),
+    ]
+
+
+def _page(reproduction: CalibrationReproduction) -> str:
+    figures = {
+        f"figure-{number}-{data}": scatter_figure(
+            {
+                "measured": each["measured"][:, :2],
+                "simulated": each[UNCALIBRATED][:, :2],
+                "calibrated": each[method][:, :2],
+            },
+            ("Downlink load", "Uplink load"),
+        )
+        for number, method in enumerate(_HEADINGS)
+        for data, each in reproduction.samples.items()
+    }
+    return render_page(
+        "nour.html",
+        "Nour et al., reproduced",
+        figures,
+        reproduction=reproduction,
+        findings=calibration_findings(reproduction),
+        rows=reproduction.distances.rows_by_key("method", named=True, unique=True),
+        data_titles=_DATA,
+        headings=_HEADINGS,
+        snapshots=len(reproduction.samples[TRAINING]["measured"]),
+        max_points=MAX_POINTS,
+    )
