@@ -19,6 +19,7 @@ import cellfield
 from cellfield import Model, Network
 from cellfield.radio import Simulator
 from cellfield.whatif.hours import Hours
+from cellfield.whatif.scenario import run_scenario
 
 HISTORY_HOURS, BUSY_HOURS, GROWTHS = 1008, 200, (0.2, 0.35, 0.5)
 LAYOUTS = {
@@ -72,11 +73,10 @@ def one_network(truth):
     bad, loads, _ = zip(*(truth.run(BUSY_HOURS, 1 + growth) for growth in growths), strict=True)
     shares = np.mean(bad, axis=2)
     fit = cellfield.fit(truth.network, truth.bad, truth.loads)
-    history = {"loads": truth.loads, "states": truth.bad, "times": truth.times}
-    tests = [cellfield.stress(fit, growth=growth, **history) for growth in growths]
-    ours, low, high = (
-        np.array([getattr(test.scenario, name) for test in tests]) for name in ("share", "low", "high")
-    )
+    stress = cellfield.stress(fit, truth.loads, states=truth.bad, times=truth.times)
+    basis, hours, none = stress.basis, stress.basis.hours(0), np.zeros(len(truth.names), bool)
+    tests = [run_scenario(basis, hours, basis.plausible_hours(hours), none + each, none) for each in growths]
+    ours, low, high = np.transpose([(test.share, test.low, test.high) for test in tests])
     predicted = (
         regression_shares(truth, loads),
         [fit.model.bad_probability(each).mean() for each in loads],
@@ -88,7 +88,7 @@ def one_network(truth):
         cut = 0.3 * np.isin(np.arange(len(truth.names)), cells)
         return today - truth.run(BUSY_HOURS, 1 - cut)[0].sum(axis=1).mean()
 
-    chosen = tests[0].relief.sets.filter(goal="bad_cells")
+    chosen = stress.relief.sets.filter(goal="bad_cells")
     true = benefit([truth.names.index(name) for name in chosen["cell"]])
     return [
         *np.abs(np.array(predicted) - shares.mean(axis=1)).mean(axis=1),

@@ -61,7 +61,6 @@ def test_a_scenario_from_a_file_an_event_and_held_cells(run, model, tmp_path):
     [
         (["--relief", "30"], "percent sign"),
         (["--hour", "24"], "hour 24"),
-        (["--event-at", "24.9,60.2"], "degrees"),
         (["--event-at", "9000,9000"], "nearest is"),
         (["--event-growth", "50%"], "--event-at"),
         (["--growth", "absent.csv"], "absent.csv"),
@@ -70,6 +69,17 @@ def test_a_scenario_from_a_file_an_event_and_held_cells(run, model, tmp_path):
 def test_mistakes_leave_no_files(run, model, tmp_path, options, cause):
     status, text = run("stress", model, "--out", tmp_path / "out", *options)
     assert status == 2 and cause in text and not list(tmp_path.glob("out/*"))
+
+
+def test_an_event_at_a_longitude_and_latitude(run, tmp_path):
+    kpis, neighbours, cells = export()
+    cells = cells.select("cell", lon=24 + pl.col("x") / 50_000, lat=60 + pl.col("y") / 100_000)
+    cellfield.write_outputs(cellfield.analyze(kpis, neighbours=neighbours, cells=cells, **OPTIONS), tmp_path)
+    command = "stress", tmp_path / "model.cellfield", "--out", tmp_path / "out", "--event-radius", 600
+    assert "longitude,latitude" in run(*command, "--event-at", "60.025,24.05")[1]
+    assert run(*command, "--event-at", "24.05,60.025")[0] == 0
+    hit = pl.read_csv(tmp_path / "out/cells.csv").filter(pl.col("scenario_growth") > 0)
+    assert set(hit["cell"]) == {"C21", "C26", "C27"}
 
 
 def test_an_analysis_is_not_overwritten(run, model):

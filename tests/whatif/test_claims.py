@@ -85,10 +85,9 @@ def test_a_loop_that_sites_make_alone_is_no_tipping():
 @pytest.mark.parametrize("shared_by", [64, 4])
 def test_shocks_to_the_network_or_to_sites_give_no_knock_on(shared_by):
     rng, sites = np.random.default_rng(0), np.arange(64) // 4
-    edges = np.vstack([Network.square(8, 8).edges, Network.from_sites(sites).edges])
     shocks = rng.normal(0, 0.8, (720, 64))[:, np.arange(64) // shared_by]
     states = rng.random(LOADS.shape) < expit(2 * (LOADS - 2 + shocks))
-    fitted = fit(Network.from_edges(edges, 64, sites=sites), states, LOADS)
+    fitted = fit(Network.from_coordinates(rng.random((16, 2))[sites]), states, LOADS)
     stress = cellfield.stress(fitted, LOADS, states=states, times=TIMES, hold=["0"])
     assert stress.headroom > 0 and stress.scenario.cells["bad_chance"][1] == pytest.approx(stress.chances[1])
     claims = stress.tipping, stress.cascade, stress.curve.uncoupled, stress.weakest.outside

@@ -1,6 +1,7 @@
 """From exports to an analysis."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -97,6 +98,9 @@ def run(
 
     step("Raising the load", 0)
     basis = _stress_basis(observations, fitted, left_out, settings.seed)
+    if isinstance(basis, Basis) and settings.learns_neighbours:
+        # Pairs that were picked for moving together show coupling whatever makes them move.
+        basis = replace(basis, spreads=False)
     stress: Stress | Refusal = (
         basis
         if isinstance(basis, Refusal)

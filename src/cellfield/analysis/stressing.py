@@ -18,6 +18,7 @@ from cellfield.estimation.inputs import as_labels
 from cellfield.model import Model
 from cellfield.model.loads import load_rows
 from cellfield.network import Network
+from cellfield.tables.coordinates import projected
 from cellfield.tables.growths import read_growths
 from cellfield.whatif import Basis, Questions, Refusal, basis_of, study
 
@@ -62,7 +63,7 @@ def stress(
             default 7 cells, or a quarter of a small network, get half a mean cell's load each.
         growth: a scenario: one growth for all cells, (N,), {cell name: growth}, or a file or frame of both.
         event_at, event_radius_m, event_growth: a scenario: all cells within a distance of a cell, or of a
-            point in the cells file's coordinates, grow. This multiplies with `growth`.
+            point (longitude and latitude if the cells had them, or else metres), grow, on top of `growth`.
         hold: a scenario: the names of cells that stay bad.
     """
     questions = Questions(limit, relief, relieve, hand_over, extra, region_size, seed)
@@ -143,16 +144,15 @@ def _near(network: Network, place: str | tuple[float, float], radius_m: float) -
         point = network.positions_m[_named(network, [place], "put the event at")[0]]
     else:
         point = np.asarray(place, float)
-        if (np.abs(point) <= 180).all() and (point != point.round()).any() and radius_m > 180:
-            raise InputError(
-                f"{place} looks like degrees, but a point is x,y in metres. Name a cell near it."
-            )
+        if network.origin_deg is not None:
+            point = projected(point[None], network.origin_deg)[0]
     distances_m = np.linalg.norm(network.positions_m - point, axis=1)
     if np.isnan(distances_m).all():
         raise InputError(f"The position of {place} is unknown. Put the event at another cell, or at a point.")
     if np.nanmin(distances_m) > radius_m:
+        form = "x,y in metres" if network.origin_deg is None else "longitude,latitude"
         raise InputError(
             f"No cell is within {radius_m:,.0f} m of the event: "
-            f"the nearest is {np.nanmin(distances_m):,.0f} m away."
+            f"the nearest is {np.nanmin(distances_m):,.0f} m away. In this model a point is {form}."
         )
     return np.asarray(distances_m <= radius_m)

@@ -53,7 +53,9 @@ def stress(
     ] = None,
     event_at: Annotated[
         str | None,
-        typer.Option(metavar="CELL|X,Y", help="Scenario: an event at a cell, or at a point in metres."),
+        typer.Option(
+            metavar="CELL|X,Y", help="Scenario: an event at a cell, at longitude,latitude or at x,y."
+        ),
     ] = None,
     event_radius: Annotated[
         float | None, typer.Option(metavar="METRES", help="How far the event reaches. Default: 1000.")

@@ -1,7 +1,7 @@
 """The distribution of a network's states, given its loads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -232,7 +232,10 @@ class Model:
             "threshold": self._given_threshold,
             "log_offset": self.load_transform.log_offset,
             "held": np.array(list(self._held.items()), dtype=np.int64).reshape(-1, 2),
-            **{name: getattr(self.network, name) for name in ("edges", "names", "positions_m", "sites")},
+            **{
+                name: getattr(self.network, name)
+                for name in ("edges", "names", "positions_m", "sites", "origin_deg")
+            },
         }
         return {name: np.asarray(value) for name, value in values.items() if value is not None}
 
@@ -247,6 +250,7 @@ class Model:
             positions_m=arrays.get("positions_m"),
             sites=arrays.get("sites"),
         )
+        network = replace(network, origin_deg=arrays.get("origin_deg"))
         given: dict[str, Any] = {
             name: arrays[name][()] for name in (*_PARAMETERS, "threshold") if name in arrays
         }

@@ -35,12 +35,14 @@ class Network:
         names: the N nodes' names. Columns of states and loads follow this order.
         positions_m: (N, 2) east and north in metres, NaN where unknown; or None.
         sites: (N,) site numbers, -1 where unknown; or None.
+        origin_deg: the longitude and latitude of position (0, 0), if the positions came from degrees.
     """
 
     edges: Ints
     names: tuple[str, ...]
     positions_m: Floats | None = None
     sites: Ints | None = None
+    origin_deg: Floats | None = None
 
     @classmethod
     def from_edges(
@@ -170,7 +172,9 @@ class Network:
 
     @cached_property
     def within_site(self) -> Bools:
-        """(E,) whether an edge joins two cells of one site."""
+        """(E,) whether an edge joins two cells of one site. If no sites are given, of one position."""
+        if self.sites is None and self.positions_m is not None:
+            return np.asarray(np.equal(*self.positions_m[self.edges.T]).all(axis=1))
         if self.sites is None:
             return np.zeros(self.n_edges, dtype=bool)
         first, second = self.sites[self.edges].T

@@ -44,7 +44,7 @@ def read_cells(file: Any, notes: list[str]) -> list[Cell]:
     with ExitStack() as scratch:
         table, frame = _open(file, scratch, notes)
         try:
-            positions_m = read_positions(table, frame, None, notes)
+            positions_m, _ = read_positions(table, frame, None, notes)
         except InputError as error:
             raise InputError(str(error).replace("--cells", "sites_file")) from None
         if positions_m is None:

@@ -71,14 +71,19 @@ def read_sectors(
     return azimuths, carriers
 
 
-def read_positions(table: Table, rows: pl.DataFrame, decimal: str | None, notes: list[str]) -> Floats | None:
-    """(N, 2) metres east and north for `rows` of the table, NaN where unknown; None with no coordinates."""
+def read_positions(
+    table: Table, rows: pl.DataFrame, decimal: str | None, notes: list[str]
+) -> tuple[Floats | None, Floats | None]:
+    """(N, 2) metres east and north for `rows` of the table, NaN where unknown; None with no coordinates.
+
+    With them comes the longitude and latitude of their origin, if the table is in degrees.
+    """
     for names in (_DEGREES, _PLANE):
         east, north = (find_usual(usual, table.headers) for usual in names)
         if east and north:
             break
     else:
-        return None
+        return None, None
     columns = rows.select(east, north)
     if names is _DEGREES:
         columns, decimal = pl.DataFrame([_in_decimals(column) for column in columns]), "."
@@ -104,13 +109,15 @@ def read_positions(table: Table, rows: pl.DataFrame, decimal: str | None, notes:
             f'"{east}" and "{north}" were read as longitude and latitude. '
             "If they are metres, name them x_m and y_m."
         )
+    origin_deg = None
     if in_degrees:
-        positions[known] = _projected(positions[known], f'"{east}" and "{north}" of {table.name}')
+        origin_deg = _middle(positions[known], f'"{east}" and "{north}" of {table.name}')
+        positions[known] = projected(positions[known], origin_deg)
     elif "km" in fold(east):
         positions *= 1000
     elif not has_unit:
         notes.append(f'"{east}" and "{north}" were read as metres on a plane.')
-    return positions
+    return positions, origin_deg
 
 
 def _in_decimals(column: pl.Series) -> pl.Series:
@@ -140,10 +147,15 @@ def _look_like_degrees(positions: Floats) -> bool:
     return bool(np.abs(placed).min(axis=0).max() > np.ptp(placed, axis=0).max())
 
 
-def _projected(degrees: Floats, place: str) -> Floats:
-    """Longitude and latitude on a plane that keeps distances from the network's middle."""
+def projected(degrees: Floats, origin_deg: Floats) -> Floats:
+    """(N, 2) longitude and latitude as metres on a plane that keeps distances from its origin."""
     from pyproj import Proj  # Slow to import, and most runs do not need it.
 
+    plane = Proj(proj="aeqd", lon_0=float(origin_deg[0]), lat_0=float(origin_deg[1]), ellps="WGS84")
+    return np.column_stack(plane(degrees[:, 0], degrees[:, 1]))
+
+
+def _middle(degrees: Floats, place: str) -> Floats:
     outside = (np.abs(degrees) > (360, 90)).any(axis=1)
     if outside.any():
         longitude, latitude = degrees[outside.argmax()]
@@ -153,5 +165,4 @@ def _projected(degrees: Floats, place: str) -> Floats:
         )
     # The mean direction stays right across the date line.
     middle = np.degrees(np.angle(np.exp(1j * np.radians(degrees[:, 0])).mean()))
-    plane = Proj(proj="aeqd", lon_0=float(middle), lat_0=float(np.median(degrees[:, 1])), ellps="WGS84")
-    return np.column_stack(plane(degrees[:, 0], degrees[:, 1]))
+    return np.array([middle, np.median(degrees[:, 1])])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,13 +55,13 @@ def read_network(
     if by_distance and (cells_file is None or neighbours_file is not None):
         raise InputError("--radius and --nearest need the coordinates in --cells, and no --neighbours.")
     notes: list[str] = []
-    sites, positions, headers = observations.sites, None, list(observations.columns)
+    sites, positions, origin_deg, headers = observations.sites, None, None, list(observations.columns)
     edges: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
     with ExitStack() as scratch:
         matcher = Matcher(observations, scratch, notes)
         if cells_file is not None:
             table, rows = cell_rows(cells_file, matcher, sites)
-            positions = read_positions(table, rows, source.decimal, notes)
+            positions, origin_deg = read_positions(table, rows, source.decimal, notes)
             sites = sites or _listed_sites(table, rows, source.site)
             headers += table.headers
             if positions is None and (by_distance or (not source.site and neighbours_file is None)):
@@ -87,7 +88,7 @@ def read_network(
     network = Network.from_edges(joined, len(cells), names=cells, positions_m=positions, sites=sites)
     if len(edges) > 1 and (alone := [cells[node] for node in np.flatnonzero(network.degrees == 0)]):
         notes.append(f"No neighbour was found for {counted(len(alone), 'cell')}: {examples(alone)}.")
-    return network, tuple(dict.fromkeys(notes))
+    return replace(network, origin_deg=origin_deg), tuple(dict.fromkeys(notes))
 
 
 def _listed_sites(table: Table, rows: pl.DataFrame, site: str | None) -> tuple[str | None, ...] | None:

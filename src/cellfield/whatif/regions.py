@@ -83,8 +83,8 @@ def weakest_region(basis: Basis, hours: Hours, screen: Screen, extra: float, siz
 def smallest_cascade(basis: Basis, hours: Hours, screen: Screen, size: int) -> Region | None:
     """The least load found that turns more cells bad outside its region than in it, and one at least."""
 
-    def cascades(cells: _Cells, extra: float) -> bool:
-        effect = _effect(hours, cells, extra)
+    def cascades(cells: _Cells, extra: float, whole: bool = False) -> bool:
+        effect = _effect(hours, cells, extra, whole)
         return effect.outside >= 1 and effect.outside > effect.inside
 
     regions: list[_Cells] = []
@@ -110,7 +110,10 @@ def smallest_cascade(basis: Basis, hours: Hours, screen: Screen, size: int) -> R
             low, high = (low, middle) if cascades(cells, middle) else (middle, high)
         if high < least:
             least, found = high, cells
-    return _described(basis, hours, found, float(least), whole=False) if found else None
+    if found is None:
+        return None
+    # The search followed a cascade for some hops only. In the whole network it may run much further.
+    return _described(basis, hours, found, float(least), whole=cascades(found, least, whole=True))
 
 
 def _effect(hours: Hours, cells: _Cells, extra: float, whole: bool = False) -> Effect:

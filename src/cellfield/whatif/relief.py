@@ -10,7 +10,7 @@ import polars as pl
 from cellfield.arrays import Floats, Ints
 from cellfield.compute import map_threads
 from cellfield.whatif.basis import Basis
-from cellfield.whatif.hours import Effect, Hours
+from cellfield.whatif.hours import Hours
 from cellfield.whatif.screening import Screen, best
 
 _SHORTLIST, _TRIED_PER_STEP = 40, 8
@@ -36,11 +36,6 @@ class Relief:
     hand_over: bool
     cells: pl.DataFrame
     sets: pl.DataFrame
-
-
-def relief_effect(hours: Hours, cells: Ints, cut: float, hand_over: bool = False) -> Effect:
-    """The effect of relieving these cells together. A benefit is negative."""
-    return hours.effect(*_moved(hours, cells, cut, hand_over), aimed=cells)
 
 
 def rank_relief(basis: Basis, hours: Hours, screen: Screen, cut: float, size: int, hand_over: bool) -> Relief:
