@@ -4,7 +4,7 @@
     python benchmarks/calibration.py drive-test FOLDER
     python benchmarks/calibration.py speed
 
-POT comes with the `benchmarks` dependency group. Quantile mapping, MBCn and the quadratic KS are written here.
+POT comes with the `benchmarks` dependency group. The other rivals are written here.
 """
 
 import argparse

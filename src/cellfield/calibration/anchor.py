@@ -21,10 +21,12 @@ _FALSE_SHIFTS = 1e-6
 # Correlations below about this size say little about a shared cause.
 _WEAK_CORRELATION = 0.04
 _GAIN_RANGE = (0.8, 1.1)
-# Over this range of a rise in shared variation, it ceases to count as a sign of a stronger response.
-_EXCESS_RANGE = (1.03, 1.1)
+# A change in what the columns share counts as a sign of their response between the middle two of these
+# ratios, and not at all beyond the outer two.
+_TELLING_RATIOS = (0.65, 0.8, 1.03, 1.1)
 # The standard errors by which a response must differ from the simulator's own to replace it.
 _CONVINCING = 3.0
+_MOSTLY_SHARED = (0.55, 0.8)
 
 
 @dataclass(frozen=True)
@@ -58,30 +60,34 @@ class Anchor:
 
         A change of scenario acts through what the columns share, such as the number of users, and not through
         their own noise. So a column responds in proportion to its loading on that shared cause. But if the
-        measured columns share much more than the simulated ones, the simulator probably lacks a cause.
+        two sides differ much in what they share, one of them has a cause that the other lacks.
         """
-        loadings, overall = self._loadings(shift)
-        trust = np.interp(overall, _EXCESS_RANGE, (1, 0))
+        loadings, overall, shared = self._loadings(shift)
+        trust = np.interp(overall, _TELLING_RATIOS, (0, 1, 1, 0))
         stretch = np.array([_stretch(*pair) for pair in zip(self.sources, self.targets, strict=True)])
         departure = stretch + trust * np.log(np.clip(loadings, *_GAIN_RANGE))
-        kept = np.maximum(0, 1 - (_CONVINCING * self.noise) ** 2 / np.maximum(departure**2, 1e-300))
+        # Where nearly all variation is shared, as in a daily cycle, one scenario already shows the response.
+        doubt = self.noise * np.interp(shared, _MOSTLY_SHARED, (_CONVINCING, 1))
+        kept = np.maximum(0, 1 - doubt**2 / np.maximum(departure**2, 1e-300))
         return np.asarray(np.exp(kept * departure - stretch))
 
     def lacks_cause(self, shift: Floats) -> bool:
         """Whether the measured columns move together along `shift` far more than the simulated ones."""
-        return self._loadings(shift)[1] > _EXCESS_RANGE[1] + _CONVINCING * self.noise
+        return self._loadings(shift)[1] > _TELLING_RATIOS[-1] + _CONVINCING * self.noise
 
-    def _loadings(self, shift: Floats) -> tuple[Floats, float]:
-        """Measured over simulated loadings on the cause that `shift` points to: (D,), and overall."""
+    def _loadings(self, shift: Floats) -> tuple[Floats, float, float]:
+        """Measured over simulated loadings on the cause that `shift` points to, as (D,) and overall; and the
+        simulated columns' mean correlation through that cause."""
         if not shift.any():
-            return np.ones(len(shift)), 1.0
+            return np.ones(len(shift)), 1.0, 0.0
         shared = np.empty((2, len(shift)))
         for block, columns in zip(self.blocks, _block_columns(len(shift)), strict=True):
             both = np.array([block.simulated, block.measured]) - np.eye(len(block.matrix))
             shared[:, columns] = both @ shift[columns] / max(np.abs(shift[columns]).sum(), 1e-300)
         simulated, measured = np.maximum(shared * np.sign(shift), 0) + _WEAK_CORRELATION
-        overall = math.sqrt(np.abs(shift) @ measured / (np.abs(shift) @ simulated))
-        return measured / simulated / overall, overall
+        before, after = np.average([simulated, measured], axis=1, weights=np.abs(shift))
+        overall = math.sqrt(after / before)
+        return measured / simulated / overall, overall, before
 
     def shaped(self, centred: Floats, random: np.random.Generator) -> Floats:
         """(n, D) centred scores with the measured dependence."""
@@ -99,11 +105,8 @@ def fit_anchor(simulated: Floats, measured: Floats, power: Power, random: np.ran
     pairs = [fit_marginals(a, b, power) for a, b in zip(simulated.T, measured.T, strict=True)]
     sources, targets = zip(*pairs, strict=True)
     scores = to_scores(sources, simulated, random), to_scores(targets, measured, random)
-    sharpness = np.array(
-        [_sharpness(t, column, random) for t, column in zip(targets, measured.T, strict=True)]
-    )
     blocks = tuple(
-        fit_dependence(scores[0][:, columns], scores[1][:, columns], sharpness[columns], random)
+        fit_dependence(scores[0][:, columns], scores[1][:, columns], targets[columns], random)
         for columns in _block_columns(len(pairs))
     )
     span = np.array([np.nanmin(simulated, axis=0), np.nanmax(simulated, axis=0)])
@@ -129,13 +132,6 @@ def mean_scores(scores: Floats) -> tuple[Floats, Floats]:
 
 def _block_columns(n_columns: int) -> list[slice]:
     return [slice(start, start + BLOCK_COLUMNS) for start in range(0, n_columns, BLOCK_COLUMNS)]
-
-
-def _sharpness(marginal: Marginal, values: Floats, random: np.random.Generator) -> float:
-    """The share of the scores' variance that is not the random spreading of point masses."""
-    if not marginal.has_masses:
-        return 1.0
-    return float(1 - np.nanmean((marginal.scores(values, random) - marginal.scores(values, random)) ** 2) / 2)
 
 
 def _stretch(source: Marginal, target: Marginal) -> float:

@@ -1,19 +1,20 @@
 """Giving simulated normal scores the dependence of measured ones."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtr
 
 from cellfield.arrays import Bools, Floats
+from cellfield.calibration.marginals import Marginal
 from cellfield.calibration.stored import Stored
 
 # A wild value must not decide a correlation.
 _LARGEST_SCORE = 5.0
-# The share of a column's variance that survives its point masses: the least that is corrected for, and the
-# least at which the column counts as continuous.
-_LEAST_SHARPNESS, _CONTINUOUS = 0.3, 0.98
+# A column with a point mass above this share has scores that are in part random.
+_HEAVY_MASS, _AIMING_ROUNDS = 0.1, 3
 # Stretching a direction narrower than this would magnify rounding and outliers.
 _LEAST_VARIANCE = 0.01
 _MAX_BENT_COLUMNS, _MAX_BENDS, _MAX_BENT_ROWS, _DIRECTIONS = 12, 40, 10_000, 48
@@ -56,29 +57,42 @@ class Dependence:
 
 
 def fit_dependence(
-    simulated: Floats, measured: Floats, sharpness: Floats, random: np.random.Generator
+    simulated: Floats, measured: Floats, targets: Sequence[Marginal], random: np.random.Generator
 ) -> Dependence:
-    """Learn from (n, D) and (m, D) scores. `sharpness` (D,) is the share of the measured variance that is
-    not the random spreading of point masses."""
-    (source, n_source), (target, n_target) = _correlations(simulated), _correlations(measured)
-    size = len(source)
-    # Spreading a point mass dilutes correlations, and the output's point masses will dilute them again.
-    dilution = np.outer(*[np.maximum(sharpness, _LEAST_SHARPNESS)] * 2)
-    variances = (1 - source**2) ** 2 / n_source + (1 - target**2) ** 2 / n_target / dilution**2
-    change = np.clip(target / dilution, -1, 1) - source
-    target = source + _credible(change, variances)
+    """Learn from (n, D) and (m, D) scores. The measured ones come from the D `targets`."""
+    (source, n_source), (wanted, n_wanted) = _correlations(simulated), _correlations(measured)
+    variances = (1 - source**2) ** 2 / n_source + (1 - wanted**2) ** 2 / n_wanted
     # With few rows, a correlation matrix has directions that look far narrower than they are.
-    floor = max(1e-6, min(0.3, (size / len(simulated)) ** 2))
+    floor = max(1e-6, min(0.3, (len(source) / len(simulated)) ** 2))
+    target = source + _credible(wanted - source, variances)
+    linear = _linear(source, target, floor)
+    massed = np.array([each.largest_mass > _HEAVY_MASS for each in targets])
+    # Spreading a point mass dilutes its correlations. So aim higher, until the output is diluted to the same.
+    for _ in range(_AIMING_ROUNDS if massed.any() else 0):
+        got = linear(simulated, random)
+        for column in np.flatnonzero(massed).tolist():
+            got[:, column] = targets[column].scores(targets[column].values(got[:, column]), random)
+        miss = (wanted - _correlations(got)[0]) * (massed | massed[:, None])
+        target = np.clip(target + _credible(miss, variances), -1, 1)
+        linear = _linear(source, target, floor)
+    moved, complete = (
+        scores[~np.isnan(scores).any(axis=1)] for scores in (linear(simulated, random), measured)
+    )
+    directions, moves = _fit_bends(moved, complete, ~massed, random)
+    return replace(linear, directions=directions, moves=moves)
+
+
+def _linear(source: Floats, target: Floats, floor: float) -> Dependence:
+    """The transport that moves normal scores least, between two correlation matrices."""
     source, target = _power(source, 1, floor), _power(target, 1, floor)
     widths, axes = np.linalg.eigh(source)
     filler = (axes * np.sqrt(np.maximum(_LEAST_VARIANCE - widths, 0))).T[widths < _LEAST_VARIANCE]
     root, inverse_root = _power(source, 0.5, _LEAST_VARIANCE), _power(source, -0.5, _LEAST_VARIANCE)
     matrix = inverse_root @ _power(root @ target @ root, 0.5) @ inverse_root
     matrix *= np.sqrt(np.diag(source) / np.diag(target))
-    bendable = sharpness > _CONTINUOUS
-    moved, wanted = (scores[~np.isnan(scores).any(axis=1)] for scores in (simulated, measured))
-    moved = (moved + random.standard_normal((len(moved), len(filler))) @ filler) @ matrix
-    return Dependence(source, target, matrix, filler @ matrix, *_fit_bends(moved, wanted, bendable, random))
+    return Dependence(
+        source, target, matrix, filler @ matrix, np.empty((0, len(matrix))), np.empty((0, len(_GRID)))
+    )
 
 
 def _correlations(scores: Floats) -> tuple[Floats, Floats]:

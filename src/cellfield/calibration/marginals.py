@@ -72,8 +72,10 @@ class Marginal:
         return self.spread == 0
 
     @property
-    def has_masses(self) -> bool:
-        return self.is_constant or bool((np.diff(self.knots) == 0).any())
+    def largest_mass(self) -> float:
+        """The share of the rows in the largest point mass."""
+        shares = np.diff(ndtr(self.knot_scores))[np.diff(self.knots) == 0]
+        return 1.0 if self.is_constant else float(shares.max(initial=0))
 
     def scores(self, values: Floats, random: np.random.Generator) -> Floats:
         """(n,) normal scores. The rows of a point mass are spread at random over its range of scores."""

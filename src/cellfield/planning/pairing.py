@@ -34,8 +34,8 @@ def read_paired(simulated: Any, measured: Any, columns: Any, options: Mapping[st
     sides = _scenarios(simulated), _scenarios(measured)
     if len(sides[0]) != len(sides[1]):
         raise InputError(
-            f"There are {counted(len(sides[0]), 'simulated table')} and {len(sides[1])} measured. Give a pair "
-            "for each scenario. The files of one scenario go in one folder."
+            f"There are {counted(len(sides[0]), 'simulated table')} and {len(sides[1])} measured. Give "
+            "a pair for each scenario. The files of one scenario go in one folder."
         )
     notes: list[str] = []
     named = named_columns(columns)
@@ -84,8 +84,8 @@ def _shared_columns(tables: Sequence[Samples], notes: list[str]) -> Columns:
         kept = tuple(cell for cell, is_full in zip(first.cells, enough.all(axis=1), strict=True) if is_full)
         if scarce := sorted(set(first.cells) - set(kept)):
             notes.append(
-                f"Left out {counted(len(scarce), 'simulated cell')} with fewer than {FEWEST_VALUES} values of "
-                f"some column on either side: {examples(scarce)}."
+                f"Left out {counted(len(scarce), 'simulated cell')} with fewer than {FEWEST_VALUES} values "
+                f"of some column on either side: {examples(scarce)}."
             )
         return Columns(wanted.n_kpis, kpis, kept)
     if enough.all():
@@ -98,8 +98,8 @@ def _shared_columns(tables: Sequence[Samples], notes: list[str]) -> Columns:
             )
     table_number, kpi = np.unravel_index(np.max(counts, axis=1).argmin(), (len(tables), wanted.n_kpis))
     raise InputError(
-        f'{tables[table_number].role} has too few values of "{wanted.kpi_labels[kpi]}" to learn from. Each column'
-        f"{' of a cell' if first.cells else ''} needs {FEWEST_VALUES}. Choose the columns with --column."
+        f'{tables[table_number].role} has too few values of "{wanted.kpi_labels[kpi]}". '
+        f"Each column{' of a cell' if first.cells else ''} needs {FEWEST_VALUES}. Pick others with --column."
     )
 
 

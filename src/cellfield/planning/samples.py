@@ -59,7 +59,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class Samples:
-    """(rows, cells, KPIs) `values` with NaN for a blank. `restore` puts others in their place in the input."""
+    """(rows, cells, KPIs) `values` with NaN for a blank. `restore` puts others into the input."""
 
     values: Floats
     columns: Columns
@@ -249,13 +249,11 @@ def _from_tables(
 ) -> Samples:
     codes: dict[str, Codes] = defaultdict(Codes)
     names = list(expressions) or ["congested"]
-    outputs = [pl.col(f"kpi{n}").cast(pl.Float64).round_sig_figs(7) for n in range(len(expressions))]
-    outputs = outputs or [pl.col("label").replace(-1, None).cast(pl.Float64).alias("kpi0")]
     with _worded():
-        batches = [batch for table in tables for batch in Rows(table, source, codes, notes)]
+        batches = [batch for table in tables for batch in _rows(table, source, codes, notes)]
     if not sum(batch.height for batch in batches):
         raise InputError(f"{role} has no rows{' that meet --where' if source.where else ''}.")
-    rows = pl.concat(batch.select("time", "cell", *outputs) for batch in batches)
+    rows = pl.concat(batch.select("time", "cell", "^kpi.*$") for batch in batches)
     rows = rows.with_columns(
         pl.Series(codes[name].texts()).gather(rows[name]).alias(name) for name in ("time", "cell")
     )
@@ -279,6 +277,7 @@ def _from_tables(
                 **{find(name, list(map(str, data.columns))) or name: v for name, v in changed.items()}
             )
         whole = pl.concat(originals, how="diagonal_relaxed")
+        whole = whole.with_columns(_as_numbers(column) for column in whole if column.name != source.cell)
         return whole.with_columns(
             pl.Series(find(name, whole.columns), v, nan_to_null=True) for name, v in changed.items()
         )
@@ -288,27 +287,49 @@ def _from_tables(
     )
 
 
+def _rows(table: Table, source: Source, codes: dict[str, Codes], notes: list[str]) -> Rows:
+    """Batches whose KPIs, or else whose condition, are in double precision."""
+    rows = Rows(table, source, codes, notes)
+    rows.outputs = {f"kpi{n}": rule.expression.cast(pl.Float64) for n, rule in enumerate(rows.rules)}
+    return rows
+
+
 def _placed(rows: pl.DataFrame, is_timed: bool, role: str, notes: list[str]) -> pl.DataFrame:
     """Each row's `cell` and the `row` of the sample, which it shares with other cells at its time."""
     if not is_timed:
         return rows.select("cell", row=pl.int_range(pl.len()).over("cell"))
-    repeat = (pl.struct(pl.all()).rank("dense") - 1).over("time", "cell")
-    repeated = rows.select(pl.struct("time", "cell").is_duplicated().any()).item()
-    keyed = rows.select("time", "cell", repeat=repeat if repeated else pl.lit(0))
+    keyed = rows.select("time", "cell", repeat=pl.lit(0))
+    if rows.select(pl.struct("time", "cell").is_duplicated().any()).item():
+        # A row that is an exact copy takes the place of its original.
+        versions = pl.struct(rows.columns).is_first_distinct().cum_sum().over("time", "cell") - 1
+        keyed = rows.with_columns(repeat=versions).with_columns(pl.col("repeat").min().over(rows.columns))
     again = keyed.filter(pl.col("repeat") > 0, pl.col("cell") != "")
     if again.height:
         notes.append(
-            f"{role} has {counted(again.height, 'row')} with the cell and time of another but other values, as "
+            f"{role} has {counted(again.height, 'row')} with the cell and time of another but other values: "
             f'"{again["cell"][0]}" at {again["time"][0]}. They count as further samples, which is right for '
             "daylight saving."
         )
     times = keyed.select("time", "repeat").unique(maintain_order=True).with_row_index("row")
-    return keyed.join(times, on=["time", "repeat"], how="left", maintain_order="left")
+    return keyed.select("time", "cell", "repeat").join(
+        times, on=["time", "repeat"], how="left", maintain_order="left"
+    )
 
 
 def _whole(table: Table) -> pl.DataFrame:
     kept = [pl.col(header) for header in table.headers if header not in (_NO_CELL, _NO_TIME)]
     return pl.concat([table.sample.clear().select(kept), *table.batches(kept)])
+
+
+def _as_numbers(column: pl.Series) -> pl.Series:
+    """Text as numbers, if nothing is lost by that, also when they are written again with six digits."""
+    if column.dtype != pl.String:
+        return column
+    whole, real = column.cast(pl.Int64, strict=False), column.cast(pl.Float64, strict=False)
+    if whole.cast(pl.String).equals(column):
+        return whole
+    is_exact = real.count() == column.count() and real.round_sig_figs(6).equals(real)
+    return real if is_exact and not column.str.contains(r"^0\d").any() else column
 
 
 def _places(names: Sequence[str] | pl.Series, among: Sequence[str]) -> list[int]:

@@ -222,9 +222,10 @@ def _distance_finding(distances: pl.DataFrame, check: str) -> Finding:
         return Finding(question, "The data cannot tell", "No rows could be compared.", "unanswered")
     is_near = reached <= _NEAR * means["floor"]
     was = f", from {means['before']:.3f} before calibration" if "after" in means else ""
+    verdict = "About as well as" if is_near else "Less well than"
     return Finding(
         question,
-        f"{'As well as' if is_near else 'Less well than'} a true sample: {reached:.3f} against {means['floor']:.3f}",
-        f"The mean {measure} distance is {reached:.3f}{was}. It runs from 0 for the same rows to 1 for no overlap.",
+        f"{verdict} a true sample: {reached:.3f} against {means['floor']:.3f}",
+        f"The mean {measure} distance is {reached:.3f}{was}. The same rows give 0, and no overlap 1.",
         "plain" if is_near else "attention",
     )

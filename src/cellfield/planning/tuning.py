@@ -23,9 +23,10 @@ from cellfield.tables.headers import examples
 
 _MATCHED = {"umts": ("ul_load", "dl_load"), "lte": ("prb_use",), "nr": ("prb_use",)}
 _SNAPSHOT_RANGE, _INSTANTS_PER_TRIAL, _FINAL_FACTOR = (200, 5000), 10_000, 4
-# A parameter is tied to others if they inflate its variance this much, and it is not pinned down if its
-# standard error is this share of its range.
-_TIED_INFLATION, _LOOSE_SHARE, _AT_LIMIT = 20.0, 0.15, 0.005
+# Parameters are tied if they are this correlated, with errors above this share of their ranges.
+_TIED_CORRELATION, _TIED_SHARE = 0.9, 0.03
+# Errors, and distances from a range's end, as shares of the range.
+_LOOSE_SHARE, _AT_LIMIT = 0.15, 0.005
 _UNEXPLAINED_MISFIT, _OTHER_UNITS = 3.0, 20.0
 
 
@@ -109,13 +110,18 @@ def _check_units(simulated: Floats, measured: Floats, columns: Columns) -> None:
 
 
 def _parameter_table(parameters: list[Parameter], match: Match) -> pl.DataFrame:
-    errors, precision = np.sqrt(np.diag(match.covariance)), np.linalg.inv(match.covariance)
-    is_tied = np.diag(precision) * errors**2 > _TIED_INFLATION
+    errors = np.sqrt(np.diag(match.covariance))
+    correlations = match.covariance / np.outer(errors, errors)
+    # The multiple correlation, since three parameters can be tied though no two of them are.
+    is_tied = (1 - 1 / np.diag(np.linalg.inv(correlations)) > _TIED_CORRELATION**2) & (errors > _TIED_SHARE)
     rows = []
     for number, (each, share, error) in enumerate(zip(parameters, match.shares, errors, strict=True)):
-        partners = [other.name for n, other in enumerate(parameters) if n != number and is_tied[n]]
+        strengths = np.abs(correlations[number]) * (np.arange(len(errors)) != number)
+        partners = [
+            other.name for other, s in zip(parameters, strengths, strict=True) if s > 0.7 * strengths.max()
+        ]
         caution = None
-        if is_tied[number] and partners:
+        if is_tied[number]:
             caution = f"cannot be separated from {' and '.join(partners)}"
         elif error > _LOOSE_SHARE:
             caution = "hardly affects the columns that were matched"
@@ -137,7 +143,7 @@ def _parameter_table(parameters: list[Parameter], match: Match) -> pl.DataFrame:
 
 def _findings(table: pl.DataFrame, match: Match) -> list[Finding]:
     values = "; ".join(
-        f"{name} = {value:.4g} ± {error:.2g}"
+        f"{name.rpartition('.')[2]} {value:.4g} ± {error:.2g}"
         for name, value, error in table.select("parameter", "estimate", "standard_error").rows()
     )
     is_explained = match.misfit <= _UNEXPLAINED_MISFIT

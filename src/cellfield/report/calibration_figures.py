@@ -21,7 +21,9 @@ def scatter_figure(samples: Mapping[str, Floats], titles: Sequence[str]) -> Figu
         x, y = np.random.default_rng(0).permutation(rows)[:MAX_POINTS].T
         traces.append(_points(name, x, y, size=4, opacity=0.55))
     x_axis, y_axis = ({"title": {"text": plain(title)}} for title in titles)
-    return figure(traces, x_axis, y_axis, hovermode=False)
+    drawn = figure(traces, x_axis, y_axis, hovermode=False)
+    drawn["layout"]["legend"] |= {"itemsizing": "constant", "font": {"size": 11}}
+    return drawn
 
 
 def quantile_figure(samples: Mapping[str, Floats], title: str) -> Figure:

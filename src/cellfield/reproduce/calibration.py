@@ -56,7 +56,7 @@ CLAIMS = (
         "IV",
         "Training KS with PCA over that with ICA",
         _ratio(PCA, ICA, TRAINING),
-        1.1,
+        1.3,
     ),
     Claim(
         "The scheme predicts, and does not only learn.",
@@ -108,7 +108,7 @@ def seven_cells() -> Scenario:
 def station_loads(
     scenario: Scenario, snapshots: int, seed: int, stations: tuple[int, int] = (0, 1)
 ) -> Floats:
-    """(snapshots, 4) the downlink and uplink load of one station, then of another. Station 0 is the centre."""
+    """(snapshots, 4) the downlink and uplink load of one station, then of another. The centre is 0."""
     run = simulate(scenario, snapshots, seed)
     return np.column_stack([run[load][:, station] for station in stations for load in ("dl_load", "ul_load")])
 
@@ -121,7 +121,7 @@ def station_distance(loads: Floats, measured: Floats) -> float:
 def reproduce_calibration(
     seed: int = 0, progress: Progress | None = None, snapshots: int = SNAPSHOTS
 ) -> CalibrationReproduction:
-    """Calibrate a simulation at -18 dB to "measurements" at -20 dB, by each of the paper's ways and by ours."""
+    """Calibrate a simulation at -18 dB to "measurements" at -20 dB, in the paper's ways and in ours."""
     random, today = generator(*seed_words(seed)), seven_cells()
     scenarios = {
         TRAINING: today,

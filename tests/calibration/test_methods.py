@@ -1,0 +1,182 @@
+"""Both methods on made-up samples, whose true map is known."""
+
+import numpy as np
+import pytest
+
+from cellfield import Calibrator, InputError, ks2d
+from cellfield.calibration import anchor, ks1d
+from cellfield.errors import CellfieldWarning
+
+pytestmark = pytest.mark.filterwarnings("ignore::cellfield.errors.CellfieldWarning", "error::RuntimeWarning")
+
+
+@pytest.fixture
+def normal():
+    random = np.random.default_rng(0)
+
+    def draw(correlation=0.5, n=4000, size=2):
+        own, shared = random.normal(size=(n, size)), random.normal(size=(n, 1))
+        return own * (1 - correlation) ** 0.5 + shared * correlation**0.5
+
+    return draw
+
+
+# The simulated and the measured value of a normal score, and the two sides' correlations.
+TRUTHS = {
+    "straight": (lambda z: 0.4 + 0.05 * z, lambda z: 0.3 + 0.08 * z, 0.5, 0.5),
+    "less correlated": (lambda z: 0.4 + 0.05 * z, lambda z: 0.3 + 0.08 * z, 0.7, 0.2),
+    "dBm": (lambda z: -90 + 5 * z, lambda z: -80 + 7 * z, 0.3, 0.8),
+    "skewed": (lambda z: np.exp(z / 2), lambda z: 3e9 * np.exp(0.8 * z), 0.5, 0.5),
+    "40% zeros": (lambda z: np.maximum(z + 0.25, 0), lambda z: 2 * np.maximum(z + 0.25, 0), 0.3, 0.7),
+    "zeros only measured": (lambda z: 9 + z, lambda z: np.maximum(z + 0.25, 0), 0.3, 0.7),
+    "full load": (lambda z: 0.6 + 0.08 * z, lambda z: np.minimum(0.85 + 0.12 * z, 1), 0.5, 0.5),
+}
+
+
+@pytest.mark.parametrize("name", TRUTHS)
+def test_the_default_recovers_the_map_and_follows_a_new_scenario(name, normal):
+    simulate, measure, before, after = TRUTHS[name]
+    calibrator = Calibrator().fit(simulate(normal(before, 6000)), measure(normal(after)))
+    for shift, limit in ((0, 0.05), (2, 0.1)):
+        got, truth = calibrator.transform(simulate(normal(before) + shift)), measure(normal(after) + shift)
+        assert ks2d(got, truth).statistic < limit
+        assert np.corrcoef(got.T)[0, 1] == pytest.approx(np.corrcoef(truth.T)[0, 1], abs=0.08)
+        for mass in (0, 1):
+            assert (got == mass).mean() == pytest.approx((truth == mass).mean(), abs=limit / 2)
+
+
+def test_zeros_that_only_the_simulator_has_are_split(normal):
+    simulated, measured = np.maximum(normal() - 0.5, 0), np.maximum(normal() + 0.8, 0)
+    got = Calibrator().fit(simulated, measured).transform(np.maximum(normal() - 0.5, 0))
+    assert (got == 0).mean() == pytest.approx(0.212, abs=0.02)
+
+
+def test_counts_stay_whole(normal):
+    random = np.random.default_rng(1)
+    simulated, measured = random.poisson(np.exp(normal() / 3)), random.poisson(3 * np.exp(normal() / 3))
+    calibrator = Calibrator().fit(simulated, measured)
+    assert ks2d(calibrator.transform(simulated), measured).statistic < 0.04
+    busier = calibrator.transform(simulated + 20)
+    assert (busier == busier.round()).all() and busier.mean() > measured.max()
+
+
+def test_dependence_that_is_no_correlation_is_learnt(normal):
+    def bowl():
+        x, noise = normal(0).T
+        return np.column_stack([x, x**2 + 0.4 * noise])
+
+    assert ks2d(Calibrator().fit(normal(0), bowl()).transform(normal(0)), bowl()).statistic < 0.05
+
+
+def test_rows_of_the_same_scenario_are_mapped_alone_as_in_company(normal):
+    calibrator, rows = Calibrator().fit(np.exp(normal()), 5 + normal(0.8)), np.exp(normal())
+    assert calibrator.transform(rows[:1]) == pytest.approx(calibrator.transform(rows)[:1])
+
+
+def test_a_right_simulator_is_left_nearly_alone(normal):
+    new = np.exp(normal() / 5 + 0.5)
+    got = Calibrator().fit(np.exp(normal() / 5), np.exp(normal() / 5)).transform(new)
+    assert np.abs(got / new - 1).mean() < 0.015
+
+
+@pytest.mark.parametrize("levels", [(0, 1.5), (0, 1, 2)])
+def test_more_scenarios_teach_a_response_that_one_hides(levels, normal):
+    """The measurements are twice as noisy as the simulation, but respond just as much."""
+    simulated = [normal() + level for level in levels]
+    measured = [2 * normal() + level - 30 for level in levels]
+    new, truth = normal() + 3.5, 2 * normal() + 3.5 - 30
+    assert ks2d(Calibrator().fit(simulated[0], measured[0]).transform(new), truth).statistic > 0.4
+    calibrator = Calibrator().fit(simulated, measured)
+    assert ks2d(calibrator.transform(new), truth).statistic < 0.07
+    assert ks2d(calibrator.transform(normal() + levels[1]), measured[1]).statistic < 0.05
+
+
+def test_a_cause_that_the_simulator_lacks_is_named(normal):
+    calibrator = Calibrator().fit(normal(0.3), normal(0.8))
+    with pytest.warns(CellfieldWarning, match="lack a shared cause"):
+        calibrator.transform(normal(0.3) + 2)
+
+
+def test_constant_and_duplicate_columns(normal):
+    def table(z, constants):
+        return np.column_stack([z[:, 0], z[:, 0], constants[0] + 0 * z[:, 0], constants[1] + z[:, 1]])
+
+    measured = np.column_stack([normal(0.6), np.full(4000, 0.25), np.full(4000, 7.0)])
+    calibrator = Calibrator().fit(table(normal(), (0.5, 0)), measured)
+    got = calibrator.transform(table(normal(), (0.5, 0)))
+    assert (got[:, 2:] == [0.25, 7]).all()
+    assert ks2d(got[:, :2], measured[:, :2]).statistic < 0.05
+    assert calibrator.transform(table(normal(), (0.75, 0)))[:, 2] == pytest.approx(0.5)
+
+
+def test_blanks_stay_blank_and_leave_their_rows_sound(normal):
+    random = np.random.default_rng(2)
+
+    def holed(values):
+        return np.where(random.random(values.shape) < 0.25, np.nan, values)
+
+    new = holed(normal(0.95))
+    got = Calibrator().fit(holed(normal(0.95)), holed(3 * normal(0.2))).transform(new)
+    assert (np.isnan(got) == np.isnan(new)).all()
+    assert ks1d(got[np.isnan(new[:, 1]), 0], 3 * normal()[:, 0]) < 0.07
+
+
+@pytest.mark.parametrize("bounds", [None, (0, 1)])
+def test_values_far_beyond_the_range_are_ordered_finite_and_flagged(bounds, normal):
+    calibrator = Calibrator(bounds).fit(1 / (5 - normal() / 2), 1 / (6 - normal()))
+    new = np.repeat([[-1e6], [-1], [0], [0.2], [0.9], [50], [1e12]], 2, axis=1)
+    with pytest.warns(CellfieldWarning, match="beyond the simulated range"):
+        got = np.vstack([calibrator.transform([row]) for row in new])
+    assert np.isfinite(got).all() and got.min() == 0 and (np.diff(got, axis=0) >= 0).all()
+    assert got.max() == 1 if bounds else got.max() > 100
+    assert calibrator.extrapolated(new)[:, 0].tolist() == [True] * 3 + [False] + [True] * 3
+
+
+def test_one_wild_value_changes_little(normal):
+    simulated, measured, new = 9 + normal(), 5 + normal(0.8) / 2, 9 + normal()
+    clean = Calibrator().fit(simulated, measured).transform(new)
+    simulated[0, 0] = measured[0, 1] = new[0, 0] = 2**32
+    assert np.abs(Calibrator().fit(simulated, measured).transform(new) - clean)[1:].mean() < 0.02
+
+
+def test_more_columns_than_rows_in_several_blocks(normal, monkeypatch):
+    monkeypatch.setattr(anchor, "BLOCK_COLUMNS", 50)
+    calibrator = Calibrator().fit(normal(0.3, 40, 80), 2 * normal(0.3, 30, 80))
+    got = calibrator.transform(normal(0.3, 2000, 80))
+    assert got.std(axis=0).mean() == pytest.approx(2, rel=0.15)
+    assert np.corrcoef(got.T).mean() == pytest.approx(0.3, abs=0.15)
+
+
+def test_the_papers_chain_unmixes_sources_and_can_drop_a_dimension():
+    random = np.random.default_rng(3)
+    mixing = np.array([[1, 0.6, 1.6], [0.3, 1, 1.3]])
+    sources = np.column_stack([random.uniform(size=3000), random.exponential(0.3, size=3000)])
+    measured, simulated = sources @ mixing + 5, random.normal(0.6, 0.2, size=(2000, 2)) @ mixing + 5
+    calibrator = Calibrator(method="paper", n_components=2).fit(simulated, measured)
+    chain = calibrator.correction_.mapping
+    found = np.abs(np.corrcoef(sources.T, (measured @ chain.unmixing).T)[:2, 2:])
+    assert found.max(axis=1).min() > 0.99
+    assert chain.layers[0].shape == chain.layers[2].shape == (40, 40)
+    got = calibrator.transform(simulated)
+    assert ks2d(got[:, :2], measured[:, :2]).statistic < 0.07
+    assert got[:, 0] + got[:, 1] - 5 == pytest.approx(got[:, 2])
+    with pytest.raises(InputError, match="maps histograms"):
+        calibrator.transform(simulated[:1])
+
+
+def test_the_inverse_histogram_decides_whether_dependence_survives(normal):
+    simulated, measured = normal(0.8), normal(0.8) + 1
+    for inverse, correlation in (("draw", 0), ("rank", 0.8)):
+        got = Calibrator(method="paper", basis="none", inverse=inverse).fit_transform(simulated, measured)
+        assert np.corrcoef(got.T)[0, 1] == pytest.approx(correlation, abs=0.05)
+        assert ks1d(got[:, 0], measured[:, 0]) < 0.04
+
+
+def test_the_real_drive_test(real_data):
+    simulated, measured = (
+        np.loadtxt(real_data / "dtu-drive-test" / f"training_{side}.csv", delimiter=",", skiprows=1)
+        for side in ("simulated", "measured")
+    )
+    a, b = np.random.default_rng(0).permutation(len(measured)).reshape(2, -1)
+    got = Calibrator().fit(simulated[a], measured[a]).transform(simulated[b])
+    assert ks2d(got, measured[b]).statistic < 0.05

@@ -1,0 +1,162 @@
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+
+from cellfield import Calibrator, InputError, calibrate, compare
+from cellfield.errors import CellfieldWarning
+
+pytestmark = pytest.mark.filterwarnings("ignore::cellfield.errors.CellfieldWarning")
+RANDOM = np.random.default_rng(0)
+A, B = RANDOM.normal([5, 50], 1, (600, 2)), RANDOM.normal([2, 80], [0.2, 3], (500, 2))
+LOADS = ["ul_load", "dl_load"]
+
+
+def test_scikit_learn_conventions():
+    calibrator = Calibrator(bounds=(0, 100), seed=3)
+    with pytest.raises(NotFittedError):
+        calibrator.transform(A)
+    got = make_pipeline(clone(calibrator)).fit(A, B).transform(A)
+    assert (got == calibrator.fit_transform(A, B)).all()
+    assert got.mean(axis=0) == pytest.approx([2, 80], rel=0.01)
+    assert calibrator.n_features_in_ == 2
+    assert calibrator.transform(A[:0]).shape == (0, 2)
+    assert Calibrator().fit_transform(A[:, 0].tolist(), B[:, 0]).shape == (600,)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_frames_keep_their_kind_and_names_in_any_order(frame):
+    simulated = frame({"a": A[:, 0], "b": A[:, 1]})
+    calibrator = Calibrator().fit(simulated, frame({"b": B[:, 1], "a": B[:, 0]}))
+    got = calibrator.transform(frame({"b": A[:, 1], "extra": A[:, 0], "a": A[:, 0]}))
+    assert isinstance(got, frame) and list(got.columns) == ["b", "extra", "a"]
+    assert (got[["a", "b"]].to_numpy() == Calibrator().fit_transform(A, B)).all()
+    assert (got["extra"].to_numpy() == A[:, 0]).all()
+    assert list(calibrator.feature_names_in_) == list(calibrator.get_feature_names_out()) == ["a", "b"]
+    with pytest.raises(InputError, match=r'no column "b"\. The nearest is "bb"'):
+        calibrator.transform(frame({"a": A[:, 0], "bb": A[:, 1]}))
+
+
+def test_bounds_for_each_column():
+    for bounds in ({"x1": (None, 81)}, (None, [None, 81])):
+        got = Calibrator(bounds).fit(A, B).transform([[-1e3, 1e3]])
+        assert got.tolist() == [[0, 81]]
+
+
+@pytest.mark.parametrize(
+    ("options", "measured", "words"),
+    [
+        ({"bounds": (0, 1)}, B, "outside its bounds"),
+        ({"bounds": 1}, B, "bounds cannot be"),
+        ({"method": "ica"}, B, "method cannot be 'ica'"),
+        ({"basis": "pca"}, B, 'go with the method "paper"'),
+        ({}, B[:5], "too few values"),
+        ({}, B[:, :1], "1 columns, but 2"),
+        ({}, B * [1, np.nan], 'too few values of "x1"'),
+        ({}, [B, B], "a pair for each scenario"),
+    ],
+)
+def test_mistakes_are_named(options, measured, words):
+    with pytest.raises(InputError, match=words):
+        Calibrator(**options).fit(A, measured)
+
+
+def test_a_long_table_is_its_wide_one(simulated, measured):
+    def wide(table):
+        return table.select(LOADS).to_numpy().reshape(-1, 14)
+
+    got = Calibrator().fit(simulated, measured).transform(simulated)
+    assert wide(got) == pytest.approx(Calibrator().fit_transform(wide(simulated), wide(measured)), abs=1e-4)
+    assert_frame_equal(got.drop(LOADS), simulated.drop(LOADS))
+    as_pandas = pd.DataFrame(simulated.to_dict(as_series=False)).set_index(["time", "cell"])
+    again = Calibrator().fit(as_pandas, measured).transform(as_pandas)
+    assert again.index.equals(as_pandas.index) and wide(got).ravel() == pytest.approx(
+        again[LOADS].to_numpy().ravel()
+    )
+
+
+def test_a_vendors_export_gives_what_a_clean_table_does(simulated, measured, tmp_path):
+    def percent(name):
+        return (100 * pl.col(name).cast(pl.Float64)).cast(pl.String).str.replace(".", ",", literal=True)
+
+    export = measured.sort("cell", descending=True, maintain_order=True).select(
+        pl.col("time").dt.strftime("%d.%m.%Y %H:%M").alias("Begin Time"),
+        pl.col("cell").alias("Zelle"),
+        percent("dl_load").alias("DL (%)"),
+        percent("ul_load").alias("UL (%)"),
+    )
+    text = "Täglicher Bericht\n\n" + pl.concat([export, export.head(30)]).write_csv(separator=";")
+    (tmp_path / "export.csv").write_bytes(text.encode("cp1252"))
+    columns = {"ul_load": '"UL (%)" / 100', "dl_load": '"DL (%)" / 100'}
+    got = (
+        Calibrator(columns=columns, cell="Zelle").fit(simulated, tmp_path / "export.csv").transform(simulated)
+    )
+    assert_frame_equal(got, Calibrator().fit(simulated, measured).transform(simulated), abs_tol=1e-4)
+
+
+def test_cells_that_one_side_lacks(simulated, measured):
+    with pytest.warns(CellfieldWarning, match='Left out 1 simulated cell .*"S3"'):
+        calibrator = Calibrator().fit(simulated, measured.filter(pl.col("cell") != "S3"))
+    with pytest.warns(CellfieldWarning, match='1 cell are blank.*"S3"'):
+        got = calibrator.transform(simulated.filter(pl.col("cell") != "S1"))
+    assert got.filter(pl.col("ul_load").is_null())["cell"].unique().to_list() == ["S3"]
+    with pytest.raises(InputError, match="share no cell"):
+        Calibrator().fit(simulated, measured.with_columns(pl.col("cell") + "x"))
+    with pytest.raises(InputError, match="no column of cell names"):
+        Calibrator().fit(simulated, measured.drop("cell"))
+
+
+def test_an_hour_that_comes_twice_is_kept(simulated, measured):
+    twice = measured.with_columns(pl.col("time").replace(measured["time"][7], measured["time"][0]))
+    result = compare(simulated, twice)
+    assert (result.shown["measured"] == compare(simulated, measured).shown["measured"]).all()
+    assert any("daylight saving" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("method", ["transport", "paper"])
+def test_a_saved_calibrator_gives_the_same_and_holds_no_pickle(method, tmp_path):
+    calibrator = Calibrator({"x0": (0, 9)}, method=method).fit([A, A + 1], [B, np.maximum(B, 2) + 1])
+    calibrator.save(tmp_path / "c")
+    loaded = Calibrator.load(tmp_path / "c")
+    assert (loaded.transform(A + 2) == calibrator.transform(A + 2)).all()
+    assert loaded.to_bytes() == calibrator.to_bytes()
+    assert zipfile.ZipFile(tmp_path / "c").namelist() == ["manifest.json", "numbers.npy"]
+    (tmp_path / "cut").write_bytes(calibrator.to_bytes()[:-99])
+    with pytest.raises(InputError, match="not a cellfield calibrator"):
+        Calibrator.load(tmp_path / "cut")
+
+
+def test_format_1_still_opens():
+    """It was fitted on a = 5 ± 1 to 2a, and b = 50 ± 1 to max(b - 50, 0)."""
+    calibrator = Calibrator.load(Path(__file__).with_name("format_1.cellfield"))
+    got = calibrator.transform(pl.DataFrame({"a": [4.0, 6.0], "b": [49.0, 51.0]}))
+    assert got.to_numpy() == pytest.approx(np.array([[8, 0], [12, 1]]), abs=0.1)
+
+
+def test_held_out_scores_expose_what_training_rows_hide():
+    """The measurements drift, in runs of hours that are nearly alike."""
+    drifting = np.repeat(RANDOM.normal(size=(10, 2)), 50, axis=0) + RANDOM.normal(0, 0.01, (500, 2))
+    steady, result = (
+        calibrate(A, each).distances.filter(measure="2-D KS").row(0, named=True) for each in (B, drifting)
+    )
+    assert steady["before"] > 0.99 and steady["after"] < 1.6 * steady["floor"] < 0.2
+    assert result["after"] > compare(A, drifting, Calibrator().fit(A, drifting)).distances["after"][0]
+
+
+def test_each_scenario_is_predicted_from_the_others():
+    result = calibrate([A, A + 2], [B, B[::-1] + 40])
+    left_out = result.distances.filter(check="scenario left out", measure="2-D KS")
+    assert left_out["scenario"].to_list() == [1, 2] and left_out["after"].min() > 0.9
+    assert [finding.tone for finding in result.findings] == ["plain", "attention"]
+
+
+def test_too_few_rows_get_no_held_out_score():
+    result = calibrate(A, B[:25])
+    assert result.distances is None and result.findings[0].tone == "unanswered"
