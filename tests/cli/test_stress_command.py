@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -86,6 +88,21 @@ def test_an_analysis_is_not_overwritten(run, model):
     before = (model.parent / "report.html").read_bytes()
     assert run("stress", model, "--out", model.parent)[0] == 2
     assert (model.parent / "report.html").read_bytes() == before
+
+
+def test_a_model_file_of_format_2_is_stressed_and_an_older_one_says_why_not():
+    folder = Path(__file__).parents[1] / "analysis"
+    # One cell with a field of load - 2 and a load of 1: ln(0.2192 / 0.7808) / 2 + 1.
+    assert cellfield.stress(folder / "format_2_stress.cellfield").headroom == pytest.approx(0.365, abs=1e-3)
+    with pytest.raises(cellfield.InputError, match="analyze` again"):
+        cellfield.stress(folder / "format_1.cellfield")
+
+
+def test_the_manuals_example_runs(capsys):
+    page = (Path(__file__).parents[2] / "docs/stress.md").read_text("utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {})
+    _, tips_at, recovers_at = map(float, capsys.readouterr().out.split()[:3])
+    assert recovers_at < 0.2 < tips_at
 
 
 def test_a_refusal_is_remembered(run, tmp_path):

@@ -74,7 +74,7 @@ def _headroom(question: str, study: Study) -> Finding:
 def _tipping(study: Study) -> Finding:
     question, tipping, unseen = "Does it tip?", study.tipping, study.basis.is_unseen_growth
     if tipping is None:
-        reason = "The data do not show that a bad cell makes cells at other sites worse."
+        reason = "The data do not clearly show that a bad cell makes cells at other sites worse."
         return Finding(question, "No sign of a tipping point", reason)
     if tipping.kind != "hysteresis":
         detail = (
@@ -134,7 +134,7 @@ def _scenario(outcome: Outcome) -> Finding:
         f"moves by {outcome.inside:+,.1f} among the {outcome.changed:,} that it changes"
     )
     if outcome.outside is None:
-        detail += ". The data show no knock-on effects, so all other cells stay as they were."
+        detail += ". The data show no clear knock-on effects, so all other cells stay as they were."
     else:
         detail += f", and by {outcome.outside:+,.1f} elsewhere."
     return _marked(Finding("What does your scenario do?", answer, detail), outcome.beyond_seen)

@@ -16,8 +16,9 @@ from cellfield.whatif.hours import Hours
 from cellfield.whatif.reference import Reference, busy_hour, hourly_means
 
 # Large networks get fewer plausible models: their parameters are better known, and their draws cost more.
-_MOST_MODELS, _FEWEST_MODELS, _NODES_TIMES_MODELS = 24, 4, 40_000
+_MOST_MODELS, _FEWEST_MODELS, _NODES_TIMES_MODELS = 16, 4, 40_000
 _VARYING = ("coupling", "sensitivity", "intercept", "neighbour_sensitivity", "shock_sd")
+_PLAUSIBLE_HOURS = 28
 _LARGEST_ANCHOR = 2.0
 _DOUBTS = {"too_few_data": "too few data", "bad_fit": "the model fits badly"}
 
@@ -71,12 +72,12 @@ class Basis:
         return Hours(self.model, self.reference.loads, self.counted, self.spreads, seed)
 
     def plausible_hours(self, like: Hours) -> list[Hours]:
-        """Fewer hours of each plausible model, with the same shocks, so that only the parameters differ."""
+        """Fewer hours of each plausible model. All have the same shocks, lest chance pass for uncertainty."""
         loads, solver = self.reference.loads, like.solver
-        count = max(len(like.days) // 4, 16)
+        count = max(len(like.days) // 6, _PLAUSIBLE_HOURS)
         return [
-            Hours(model, loads, self.counted, self.spreads, solver.seed, count, solver.exact)
-            for model in self.plausible
+            Hours(model, loads, self.counted, self.spreads, solver.seed + 1 + number, count, solver.exact)
+            for number, model in enumerate(self.plausible)
         ]
 
     def is_unseen(self, mean_loads: Floats) -> Bools:
@@ -145,11 +146,13 @@ def basis_of(
     plausible: list[Model] = []
     if isinstance(source, Fit):
         count = int(np.clip(_NODES_TIMES_MODELS // len(counted), _FEWEST_MODELS, _MOST_MODELS))
-        plausible, spreads = source.plausible_models(count, seed), source.spreads
+        plausible, between = source.plausible_models(count, seed), source.coupling_between_sites
+        # One uncoupled network in 40 passes `spreads` by chance. This asks for three standard errors.
+        spreads = source.spreads and between.low > between.estimate / 3
         doubt = next((_DOUBTS[note.code] for note in source.notes if note.code in _DOUBTS), "")
     else:
-        between = np.broadcast_to(model.coupling, model.network.n_edges)[~model.network.within_site]
-        spreads, doubt = bool(between.sum() > 0), ""
+        across = np.broadcast_to(model.coupling, model.network.n_edges)[~model.network.within_site]
+        spreads, doubt = bool(across.sum() > 0), ""
     if labels is not None:
         counted &= labels.max(axis=0) >= 0
         if not counted.any():

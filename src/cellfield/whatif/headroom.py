@@ -97,5 +97,8 @@ def crossing(growth: Floats, shares: Floats, level: float) -> float | None:
 
 
 def _without_knock_on(hours: Hours, growths: Floats) -> Floats:
-    pull = hours.coupling_matrix @ (2 * hours.today[1] - 1)
-    return np.array([hours.shares(expit(2 * (hours.fields(each) + pull))).mean() for each in growths])
+    chances, labels = hours.today
+    pull = hours.coupling_matrix @ (2 * labels - 1)
+    shares = np.array([hours.shares(expit(2 * (hours.fields(g) + pull))).mean() for g in [0, *growths]])
+    # With no growth the two curves agree, so what parts them there is the noise of the draw.
+    return np.asarray(np.clip(shares[1:] - shares[0] + hours.shares(chances).mean(), 0, 1))

@@ -14,7 +14,7 @@ from cellfield.model.pieces import Piece
 from cellfield.whatif.response import Response
 from cellfield.whatif.solver import Solver, is_narrow
 
-_CELL_HOURS, _FEWEST_HOURS, _MOST_HOURS = 2**18, 64, 512
+_CELL_HOURS, _FEWEST_HOURS, _MOST_HOURS, _MOST_EXACT_HOURS = 2**18, 64, 384, 128
 # In a larger network a local change is followed for some hops, inside a border that stays as it was.
 _WHOLE_NODES, _HOPS, _PATCH_NODES = 150, 5, 600
 
@@ -64,7 +64,8 @@ class Hours:
         self.network, self.counted, self.spreads = model.network, counted, spreads
         self.response, couplings = Response(model, loads), Couplings(model.network, model.coupling)
         self.solver = Solver(couplings, is_narrow(couplings) if exact is None else exact, seed)
-        count = count or int(np.clip(_CELL_HOURS // len(counted), _FEWEST_HOURS, _MOST_HOURS))
+        most = _MOST_EXACT_HOURS if self.solver.exact else _MOST_HOURS
+        count = count or int(np.clip(_CELL_HOURS // len(counted), _FEWEST_HOURS, most))
         count += -count % len(loads)
         # The golden ratio deals every day shocks from the whole range.
         ranks = np.argsort(np.argsort(np.arange(count) * 0.6180339887 % 1))

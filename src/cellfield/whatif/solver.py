@@ -10,7 +10,7 @@ from cellfield.model.gibbs import Couplings, add_conditionals, anneal, sweep
 from cellfield.seeds import generator
 from cellfield.vectors.vector_math import new_streams
 
-_EXACT_ENTRIES, _EXACT_ENTRIES_PER_NODE = 2**13, 24
+_EXACT_ENTRIES, _EXACT_ENTRIES_PER_NODE = 2**12, 24
 _SETTLING_SWEEPS, _AVERAGED_SWEEPS = 16, 24
 # A large network averages over its cells what a small one must average over time.
 _LARGE_NODES, _AVERAGED_SWEEPS_LARGE = 10_000, 4
