@@ -6,6 +6,7 @@ import pytest
 
 from cellfield import InputError, Network
 from cellfield.network import as_network
+from cellfield.network.pairs import strongest
 
 
 def edge_set(network):
@@ -102,3 +103,17 @@ def test_graphs_too_dense_are_refused_before_they_are_built():
         Network.from_sites(np.zeros(100_000))
     with pytest.raises(InputError, match="smaller radius"):
         Network.from_coordinates(np.random.default_rng(0).random((5000, 2)), radius_m=10)
+
+
+def test_the_strongest_pairs_agree_with_a_loop():
+    rng = np.random.default_rng(0)
+    listed, weights = rng.integers(15, size=(200, 2)), rng.integers(4, size=200).astype(float)
+    proper = listed[:, 0] != listed[:, 1]
+    totals = {}
+    for pair, weight in zip(listed[proper].tolist(), weights[proper], strict=True):
+        totals[min(pair), max(pair)] = totals.get((min(pair), max(pair)), 0) + weight
+    expected = set()
+    for node in range(15):
+        own = {pair: total for pair, total in totals.items() if node in pair and total}
+        expected |= {pair for pair, total in own.items() if total >= sorted(own.values())[-3:][0]}
+    assert set(map(tuple, strongest(listed[proper], weights[proper], 3).tolist())) == expected

@@ -63,13 +63,20 @@ def test_files_that_cannot_be_joined(read):
 
 
 def test_a_column_for_each_cell(read, write, tmp_path):
-    paths = [write(wide(kpi).assign(Total=99).to_csv(), f"week {kpi}.csv") for kpi in ("x", "users")]
+    paths = [
+        write(wide(kpi).assign(Total=99, Remarks="ok").to_csv(), f"week {kpi}.csv") for kpi in ("x", "users")
+    ]
     assert_long(read(paths, wide=("users", "x"), load="users"))
     assert_long(read([wide("users"), wide("x")], wide=("users", "x"), load="users"))
     both = pd.concat({kpi: wide(kpi) for kpi in ("x", "users")}, names=["KPI"])
     assert_long(read(both.to_csv(sep=";", decimal=","), wide=("kpi",), load="users"))
     with pytest.raises(InputError, match="--wide"):
         read(paths[0])
+
+
+def test_values_that_equal_the_cells_numbers_are_no_header(read):
+    found = read("time,1,2,3\n10,2,1,7\n11,3,3,1\n", wide=("x",), load="x")
+    assert found.loads.tolist() == [[2, 1, 7], [3, 3, 1]]
 
 
 def test_a_column_for_each_time(read, tmp_path):

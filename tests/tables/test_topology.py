@@ -42,6 +42,7 @@ def test_a_messy_neighbour_list(read, write):
         "cell,neighbours\n2,1\n1,2,3\n",
         "source,target\n1,2\n,3\n4,\n",
         "cell,1,2,3,4\n1,0,1,1,0\n2,1,0,0,0\n3,1,0,0,0\n4,0,0,0,0\n",
+        "3,2,1,cell\n1,1,0,1\n0,0,1,2\n0,0,1,3\n",
         ";3;2;1\n1;x;x;\n2;;;x\n3;-;;\n",
         "1,2,3,4\n0,1,0.5,0\n1,0,0,0\n0,0,0,0\n0,0,0,0\n",
         "cell,nbr1,nbr2\n1,2,3\n2,1,\n",

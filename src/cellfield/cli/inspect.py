@@ -62,10 +62,10 @@ def _facts(found: "Inspection", read: "Observations") -> dict[str, str]:
     def when(time: Any) -> str:
         return str(time).replace("T", " ").removesuffix(":00")
 
-    period = read.period
+    period: Any = read.period
     step = f"{period.item().total_seconds() / 60:g} minutes" if hasattr(period, "item") else period
     coverage, gaps = found.coverage, found.gaps
-    thinnest = [node for node in coverage.argsort(kind="stable")[:_ITEMS_SHOWN] if coverage[node] < 1]
+    thinnest = [node for node in coverage.argsort(kind="stable")[:_ITEMS_SHOWN] if coverage[node] < 0.99]
     least = ", ".join(f"{read.cells[node]} {coverage[node]:.0%}" for node in thinnest)
     longest = ", ".join(f"{length:,} from {when(start)}" for start, length in gaps[:_ITEMS_SHOWN])
     return {

@@ -50,7 +50,9 @@ class Axes:
         is_cell = np.array([bool(name) and not _TOTAL.fullmatch(name) for name in names])
         seen = np.zeros((2, len(stamps)), dtype=bool)
         for time, cell, filled in ids:
-            seen[int(filled)] |= _counts(time, len(stamps), cell, is_cell) > 0
+            time = _beside_valid(time, cell, is_cell)
+            # Most exports repeat a time in many rows on end.
+            seen[int(filled), np.concatenate([time[:1], time[1:][time[1:] != time[:-1]]])] = True
         used = sorted(np.flatnonzero(seen.any(axis=0)), key=stamps.__getitem__)
         parsed = parse_stamps([stamps[code] for code in used], source.day_first, notes)
         self.day_first = parsed.day_first
@@ -60,14 +62,16 @@ class Axes:
         )
 
         is_time: Bools = np.isin(np.arange(len(stamps)), list(times))
-        n_rows = is_cell * sum(_counts(cell, len(names), time, is_time) for time, cell, _ in ids)
+        n_rows = is_cell * sum(
+            np.bincount(_beside_valid(cell, time, is_time), minlength=len(names)) for time, cell, _ in ids
+        )
         present = {names[code] for code in np.flatnonzero(n_rows)}
         # One file may write 12 where another writes 12.0.
         merged = {name: name[:-2] for name in present if name.endswith(".0") and name[:-2] in present}
         merged |= _respelt(ids, names, present, notes)
-        self.cells = tuple(sorted(present - set(merged), key=_natural_order))
+        self.cells = _in_natural_order(present - set(merged))
         column = {name: number for number, name in enumerate(self.cells)}
-        self.column_of = np.array([column.get(merged.get(name, name), -1) for name in names])
+        self.column_of = np.array([column.get(merged.get(name, name), -1) for name in names], dtype=np.int32)
 
         self.timeline = make_timeline(list(times.values()), zone, int(n_rows.max()), notes)
         self.rows_of = np.full((len(stamps), 2), -1)
@@ -120,14 +124,15 @@ def _respelt(ids: Sequence[Ids], names: list[str], present: set[str], notes: lis
     return merged
 
 
-def _counts(codes: Ints, n_codes: int, partners: Ints, is_valid: Bools) -> Ints:
-    """How often each code occurs beside a valid partner."""
+def _beside_valid(codes: Ints, partners: Ints, is_valid: Bools) -> Ints:
+    """The codes whose partners are valid."""
     if len(codes) and not is_valid[partners.min() : int(partners.max()) + 1].all():
         codes = codes[is_valid.take(partners)]
-    return np.bincount(codes, minlength=n_codes)
+    return codes
 
 
-def _natural_order(name: str) -> tuple[list[str], str]:
-    parts = re.split(r"(\d+)", name)
-    parts[1::2] = [digits.zfill(24) for digits in parts[1::2]]
-    return parts, name
+def _in_natural_order(names: set[str]) -> tuple[str, ...]:
+    """Sorted with the numbers in them by value."""
+    texts = pl.DataFrame({"name": list(names)}, {"name": pl.String})
+    padded = pl.first().str.replace_all(r"\d+", "\x01" + "0" * 24 + "${0}\x01")
+    return tuple(texts.sort(padded.str.replace_all(r"\x010*(\d{24,}\x01)", "\x01${1}"), "name").to_series())

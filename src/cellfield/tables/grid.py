@@ -40,7 +40,7 @@ class Grid:
         self.axes = Axes(ids, codes["time"].texts(), codes["cell"].texts(), settled, zone, notes)
         del ids  # They share the batches' memory, which placing frees.
         self.sites = self._sites.of_cells(self.axes, codes["site"].texts(), notes)
-        self._first, self._second = self.axes.rows_of.T.copy()
+        self._first, self._second = self.axes.rows_of.T.astype(np.int32, order="C")
         self._newest_first = [self._runs_backwards(table) for table in range(len(tables))]
         self.values: dict[str, NDArray[Any]] = {}
         repeated, n_repeats = self._place()
@@ -136,18 +136,23 @@ class Grid:
         while self._batches:
             table, batch = self._batches.popleft()
             slots = self._slots(table, batch, shown)
+            places: Ints | slice = slots
             if not (slots[1:] > slots[:-1]).all():
                 ordered = np.sort(slots)
                 repeated[ordered[1:][ordered[1:] == ordered[:-1]]] = True
-            repeated[slots[taken[slots]]] = True
-            taken[slots] = True
+            elif len(slots) and slots[0] >= 0 and slots[-1] - slots[0] == len(slots) - 1:
+                places = slice(slots[0], slots[-1] + 1)
+            if (again := taken[places]).any():
+                repeated[slots[again]] = True
+            taken[places] = True
             for name, values in flat.items():
-                values[slots] = batch[name].to_numpy()
+                values[places] = batch[name].to_numpy()
             n_rows += len(slots)
             n_stray += int(np.count_nonzero(slots < 0))
         self._report_strays(n_stray, n_rows)
         for name, values in flat.items():
-            np.copyto(values, UNKNOWN if name == "label" else np.nan, where=~taken | np.isinf(values))
+            unknown = ~taken if name == "label" else ~taken | np.isinf(values)
+            values[unknown] = UNKNOWN if name == "label" else np.nan
             self.values[name] = values[:-1].reshape(self.axes.shape)
         repeated[-1] = False
         return repeated, n_rows - n_stray - int(np.count_nonzero(taken[:-1]))

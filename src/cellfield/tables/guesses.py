@@ -20,10 +20,11 @@ _CELLS = (
 )
 _SITE = rf"(site|[eg]?nodeb|[eg]nb|(mr|ln|w)?bts|base(station)?|managedelement|网元|基站){_ID_ENDING}"
 _LOADS = (
-    r"^(?!.*(max|through|rate|thr?p|最大)).*(\b(users|ues?|conn)\b|connected|\buser (num|avg|mean)|用户数)",
+    r"\b(users|ues?|conn)\b|connected|\buser (num|avg|mean)|用户数",
     r"\b(traffic|erl|erlangs?|flow|demand|payload)\b|volume|话务|流量",
     r"\b(load|calls|att|attempts?|bits|bytes)\b|请求次数",
 )
+_NOT_LOADS = r"max|through|rate|ratio|thr?p|fail|drop|succ|context|最大|率|异常"
 
 
 def header_score(row: list[str]) -> int:
@@ -36,12 +37,10 @@ def header_score(row: list[str]) -> int:
 def numeric(table: Table) -> list[str]:
     """The columns that mostly hold numbers."""
     shape = r"^\s*[-+]?[\d.,' ]*\d([eE][-+]?\d+)?\s*%?\s*$"
-    found = []
-    for column in table.sample.head(200):
-        texts = column.cast(pl.String) if not column.dtype.is_nested() else column.is_null().cast(pl.String)
-        if 2 * texts.str.contains(shape).sum() > texts.str.contains(r"\d").sum():
-            found.append(column.name)
-    return found
+    texts = table.sample.head(200).select(pl.selectors.all() - pl.selectors.nested()).cast(pl.String)
+    values = texts.unpivot(variable_name=" header", value_name=" text").drop_nulls()
+    lead = 2 * pl.col(" text").str.contains(shape).sum() > pl.col(" text").str.contains(r"\d").sum()
+    return values.group_by(" header", maintain_order=True).agg(lead).filter(pl.last())[" header"].to_list()
 
 
 def times(table: Table) -> list[str]:
@@ -50,8 +49,10 @@ def times(table: Table) -> list[str]:
     ranks = {}
     for column in table.sample.select(pl.selectors.all() - pl.selectors.nested()):
         is_named = bool(re.fullmatch(_TIME, bare(column.name)))
+        if column.name in numbers and not is_named:
+            continue
         texts = column.drop_nulls().head(9).cast(pl.String)
-        has_dates = (is_named or column.name not in numbers) and 2 * sum(map(has_date, texts)) > len(texts)
+        has_dates = 2 * sum(map(has_date, texts)) > len(texts)
         if has_dates or (is_named and column.name in numbers):
             is_end = bool(re.search(r"end|stop|结束", bare(column.name)))
             ranks[column.name] = (not has_dates, is_end, -column.n_unique())
@@ -71,7 +72,8 @@ def sites(table: Table) -> list[str]:
 def cells(table: Table, time: str) -> list[str]:
     """Columns, or pairs of a site and a column, that tell apart the rows of one time."""
     clock, numbers = time_columns(time, table), set(numeric(table))
-    others = [h for h in table.headers if h not in {*clock, *times(table)} and table.sample[h].count()]
+    stamps = {*clock, *times(table)}
+    others = [h for h in table.headers if h not in stamps and table.sample[h].count()]
     named = [[header for header in others if re.fullmatch(kind, bare(header))] for kind in _CELLS]
     # A name says more than a number, and a short name more than a list of attributes.
     named[0].sort(key=lambda h: (h in numbers, "=" in str(table.sample[h].drop_nulls()[0])))
@@ -85,14 +87,19 @@ def cells(table: Table, time: str) -> list[str]:
 
 def loads(counters: list[str]) -> list[str]:
     """The columns that measure demand."""
-    return [header for kind in _LOADS for header in counters if re.search(kind, words(header))]
+    usable = {header: words(header) for header in counters if not re.search(_NOT_LOADS, words(header))}
+    return [header for kind in _LOADS for header, spelt in usable.items() if re.search(kind, spelt)]
 
 
 def measures(table: Table, counters: list[str]) -> list[tuple[str, bool, bool]]:
     """Things to write a rule on, whether each is worse when high, and whether it is a share of resources."""
-    varied = [header for header in counters if table.sample[header].n_unique() > 1]
-    demand = set(loads(varied))
-    hints = {header: worse_by_name(header) for header in sorted(varied, key=demand.__contains__)}
-    ranked = sorted(hints, key=lambda h: (hints[h] is None or h in demand, -table.sample[h].n_unique()))
+    hints = {header: worse_by_name(header) for header in counters if table.sample[header].n_unique() > 1}
+    demand = set(loads(counters))
+
+    def rank(header: str) -> tuple[bool, bool, int]:
+        is_felt = bool(re.search(r"through|thr?p|speed|速率|drop|掉线", words(header)))
+        return hints[header] is None or header in demand, not is_felt, -table.sample[header].n_unique()
+
+    ranked = sorted(hints, key=rank)
     shares = [(measure, True, True) for measure in congestion_measures(counters)[:2]]
     return shares + [(in_rule(header), hints[header] is not False, False) for header in ranked]

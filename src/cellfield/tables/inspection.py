@@ -15,7 +15,7 @@ from cellfield.tables import guesses
 from cellfield.tables.coordinates import COORDINATE_NAMES
 from cellfield.tables.directions import worse_by_name
 from cellfield.tables.files import Opener, as_tuple
-from cellfield.tables.headers import bare, in_rule, words
+from cellfield.tables.headers import bare, counted, in_rule, words
 from cellfield.tables.layouts import date_headers, looks_wide
 from cellfield.tables.observations import UNKNOWN, Observations
 from cellfield.tables.reading import read_observations
@@ -166,6 +166,9 @@ def _find_options(found: Inspection, exports: Sequence[Table]) -> Observations:
 def _with_rule(found: Inspection, measures: list[tuple[str, bool, bool]], loads: list[str]) -> Observations:
     for measure, is_worse, is_share in measures[:GUESSES_TRIED]:
         found.observations = measured(found.kpis, Source(**found.options), measure)
+        n_times, n_cells = found.observations.labels.shape
+        if min(n_times, n_cells) < 2:
+            raise InputError(f"{counted(n_cells, 'cell')} at {counted(n_times, 'time')}: too little to fit.")
         if rule := rule_on(measure, found.observations.loads, is_worse, is_share):
             break
     else:

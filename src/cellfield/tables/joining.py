@@ -2,16 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import reduce
 
 import polars as pl
 
 from cellfield.errors import InputError
 from cellfield.tables.headers import find, fold, require, require_parts
 from cellfield.tables.numbers import NumberReader, check_scales
-from cellfield.tables.rows import Codes, Rows, as_text, time_columns, time_text, trimmed
+from cellfield.tables.rows import Codes, Rows, as_text, cell_ids, time_columns, time_text
 from cellfield.tables.source import Source
 from cellfield.tables.stamps import parse_stamps
 from cellfield.tables.table import SAMPLE_ROWS, Table
+
+# Tidy headers never start with a space.
+_IDS = [" time", " cell"]
 
 
 def joined(tables: Sequence[Table], source: Source, notes: list[str]) -> list[Table]:
@@ -22,93 +26,88 @@ def joined(tables: Sequence[Table], source: Source, notes: list[str]) -> list[Ta
     name = " with ".join(names) if len(names) < 3 else f"the join of {len(names):,} tables"
     union = Table(name, sample.columns, sample.lazy(), sample)
     needs = Rows(union, source, defaultdict(Codes), []).needs
-    time, cell = time_columns(source.time, union), require_parts(source.cell, union.headers, "--cell", name)
-    used = [header for header in dict.fromkeys(need.header for need in needs) if header not in time + cell]
+    ids = [find(option, union.headers) or option for option in (source.time, source.cell)]
+    used = [header for header in dict.fromkeys(need.header for need in needs) if header not in ids]
     kinds = defaultdict(list)
     for table in tables:
         kinds[tuple(header for header in used if find(header, table.headers))].append(table)
     if len(kinds) == 1:
         return list(tables)
-    texts = {need.header for need in needs if need.kind != "number"}
-    if (site := find(source.site or "", union.headers)) and site not in used + cell:
-        texts.add(site)
-    values = {
-        header: header not in texts for header in dict.fromkeys([*used, *texts]) if header not in time + cell
-    }
+    notes += [f"Left out {table.name}, which lacks the columns needed." for table in kinds.pop((), [])]
+    is_number = {header: all(n.kind == "number" for n in needs if n.header == header) for header in used}
+    if (site := find(source.site or "", union.headers)) and site not in ids:
+        is_number[site] = False
     readers: list[NumberReader] = []
-    parts = []
-    keys = [" time", " cell", " copy"]
-    for held, group in kinds.items():
-        if not held:
-            notes += [f"Left out {table.name}, which lacks the columns needed." for table in group]
-            continue
-        rows = pl.concat(
-            [_read(t, source, cell, values, readers, notes) for t in group], how="diagonal_relaxed"
-        )
-        rows = _with_keys(rows, cell, source, notes).unique(maintain_order=True)
-        # Rows that repeat a cell and time stay apart, to be judged as any repeats are.
-        parts.append(rows.with_columns(pl.int_range(pl.len()).over(keys[:2]).alias(" copy")))
+    dtype = pl.Categorical(pl.Categories.random())
+    parts = {
+        held: _numbered([_read(table, source, is_number, dtype, readers, notes) for table in group])
+        for held, group in kinds.items()
+    }
     check_scales(readers)
-    groups = pl.concat(parts, how="diagonal_relaxed").group_by(keys, maintain_order=True)
-    frame = groups.agg(
-        pl.col(*cell, *values).drop_nulls().first(),
-        pl.col(used).drop_nulls().n_unique().name.prefix(" count "),
-    )
-    for header in used:
-        if not (clash := frame.filter(pl.col(f" count {header}") > 1)).is_empty():
-            raise InputError(
-                f'"{header}" of cell "{clash[0, " cell"]}" at {clash[0, " time"]} differs between the tables '
-                f"in {name}. Keep that column in only one of them."
-            )
-    _check_overlap(parts, [(held, group[0]) for held, group in kinds.items() if held], used)
+    for held, rows in parts.items():
+        # A table that shares no row with those that have a column is no partner of theirs: it lacks it.
+        for header in (header for header in used if header not in held):
+            others = pl.concat(part.select(_IDS) for has, part in parts.items() if header in has)
+            if rows.join(others, on=_IDS, how="semi").is_empty():
+                place = f"{kinds[held][0].name}, which shares no cell and time with the other tables,"
+                require(header, kinds[held][0].headers, "Cannot join the tables", place)
+    frame = reduce(lambda left, right: _side_by_side(left, right, used), parts.values())
     notes.append(f"The columns of {name} were matched by cell and time.")
-    made = {source.time.strip('"'): pl.col(" time")} | {header: pl.col(header) for header in (*cell, *values)}
-    return [Table.of(name, frame.lazy().select(**made))]
+    return [Table.of(name, frame.drop(" copy").rename(dict(zip(_IDS, ids, strict=True))).lazy())]
 
 
 def _read(
     table: Table,
     source: Source,
-    cell: list[str],
     is_number: dict[str, bool],
+    dtype: pl.Categorical,
     readers: list[NumberReader],
     notes: list[str],
 ) -> pl.DataFrame:
-    """A table's ids, and those of the values that it has. Each table has its own way to spell numbers."""
-    own_cell = require_parts(source.cell, table.headers, "--cell", table.name)
+    """A table's ids, and those of the values that it has, in a spelling that does not depend on the table."""
     own = {name: header for name in is_number if (header := find(name, table.headers))}
     numbers = {n: NumberReader(table, h, source.decimal, notes) for n, h in own.items() if is_number[n]}
     columns = [
         time_text(time_columns(source.time, table), table).alias(" time"),
-        *(trimmed(as_text(header, table)).alias(name) for name, header in zip(cell, own_cell, strict=True)),
+        cell_ids(require_parts(source.cell, table.headers, "--cell", table.name), table).alias(" cell"),
         *((pl.col(h) if n in numbers else as_text(h, table)).alias(n) for n, h in own.items()),
     ]
-    batches = [b.with_columns(read(b[n]) for n, read in numbers.items()) for b in table.batches(columns)]
+    codes = {name: Codes() for name in _IDS}
+    batches = [
+        batch.with_columns(read(batch[n]).alias(n) for kind in (numbers, codes) for n, read in kind.items())
+        for batch in table.batches(columns)
+    ]
     if not batches:
         raise InputError(f"There are no rows below the header of {table.name}.")
     for reader in numbers.values():
         reader.finish()
     readers += numbers.values()
-    return pl.concat(batches)
+    rows, times = pl.concat(batches), codes[" time"].texts()
+    stamps = parse_stamps(times, source.day_first, notes).values
+    texts = {
+        " time": [text if stamp is None else str(stamp) for text, stamp in zip(times, stamps, strict=True)],
+        " cell": [name.removesuffix(".0") for name in codes[" cell"].texts()],
+    }
+    return rows.with_columns(pl.Series(name, texts[name], dtype).gather(rows[name]) for name in _IDS)
 
 
-def _with_keys(rows: pl.DataFrame, cell: list[str], source: Source, notes: list[str]) -> pl.DataFrame:
-    """The rows with their time and cell spelt in a way that does not depend on the export."""
-    texts = rows[" time"].drop_nulls().unique().sort().to_list()
-    stamps = parse_stamps(texts, source.day_first, notes).values
-    spelt = [text if stamp is None else str(stamp) for text, stamp in zip(texts, stamps, strict=True)]
-    ids = pl.concat_str(pl.col(cell).str.strip_suffix(".0"), separator="-")
-    return rows.with_columns(pl.col(" time").replace(texts, spelt), ids.alias(" cell"))
+def _numbered(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """The frames' distinct rows. Those that repeat a cell and time stay apart, to be judged as repeats."""
+    rows = pl.concat(frames, how="diagonal_relaxed")
+    if rows.n_unique(_IDS) == rows.height:
+        return rows.with_columns(pl.lit(0, pl.Int32).alias(" copy"))
+    copies = pl.int_range(pl.len(), dtype=pl.Int32).over(_IDS)
+    return rows.unique(maintain_order=True).with_columns(copies.alias(" copy"))
 
 
-def _check_overlap(
-    parts: list[pl.DataFrame], kinds: list[tuple[tuple[str, ...], Table]], used: list[str]
-) -> None:
-    """A table that shares no row with those that have a column is not their partner: it lacks the column."""
-    keys = [part.select(" time", " cell").drop_nulls() for part in parts]
-    for rows, (held, table) in zip(keys, kinds, strict=True):
-        for header in (header for header in used if header not in held):
-            others = pl.concat(k for k, (has, _) in zip(keys, kinds, strict=True) if header in has)
-            if rows.join(others, on=rows.columns, how="semi").is_empty():
-                place = f"{table.name}, which shares no cell and time with the other tables,"
-                require(header, table.headers, "Cannot join the tables", place)
+def _side_by_side(left: pl.DataFrame, right: pl.DataFrame, used: list[str]) -> pl.DataFrame:
+    keys = [*_IDS, " copy"]
+    shared = {name: f" second {name}" for name in right.columns if name in left.columns and name not in keys}
+    both = left.join(right.rename(shared), on=keys, how="full", coalesce=True, maintain_order="left_right")
+    for name, second in shared.items():
+        if name in used and not (clash := both.filter(pl.col(name) != pl.col(second))).is_empty():
+            raise InputError(
+                f'"{name}" of cell "{clash[0, " cell"]}" at {clash[0, " time"]} differs between the tables: '
+                f"{clash[0, name]} and {clash[0, second]}. Keep that column in only one of them."
+            )
+    return both.with_columns(pl.coalesce(*pair) for pair in shared.items()).drop(shared.values())

@@ -93,7 +93,7 @@ def _unpivoted(table: Table, kpi: str, source: Source) -> list[Table]:
     if dates := date_headers(table):
         require_parts(source.cell, table.headers, "--cell", table.name)
         spread, across = dates, source.time
-        kept = [header for header in table.headers if header not in dates]
+        kept = sorted(set(table.headers) - set(dates), key=table.headers.index)
     else:
         kept = [*time_columns(source.time, table), *filter(None, [kpi_column])]
         spread = [h for h in table.headers if h not in kept and not re.fullmatch(_BESIDE_TIME, fold(h))]
@@ -102,13 +102,15 @@ def _unpivoted(table: Table, kpi: str, source: Source) -> list[Table]:
         raise InputError(f"--wide: {table.name} does not have a column for each cell or for each time.")
     # One sheet may keep a column with a marker as text, and the next column as numbers.
     dtype = pl.Float64 if all(dtype.is_numeric() for dtype in table.sample[spread].dtypes) else pl.String
-    parts = [
-        batch.unpivot(index=kept, variable_name=across, value_name=kpi if not kpi_column else " value")
-        for batch in table.batches([pl.col(kept), pl.col(spread).cast(dtype)])
-    ]
-    if not parts:
+    if not (batches := list(table.batches([*map(pl.col, kept), *(pl.col(h).cast(dtype) for h in spread)]))):
         raise InputError(f"There are no rows below the header of {table.name}.")
-    frames = [frame := pl.concat(parts)]
+    frame = pl.concat(batches).unpivot(
+        index=kept, variable_name=across, value_name=" value" if kpi_column else kpi
+    )
+    if dtype == pl.String:
+        # A column without a single number holds remarks.
+        frame = frame.filter(pl.last().str.contains(r"\d").any().over(across))
+    frames = [frame]
     if kpi_column:
         groups = frame.drop_nulls(kpi_column).partition_by(kpi_column, as_dict=True, include_key=False)
         frames = [group.rename({" value": str(name)}) for (name,), group in groups.items()]

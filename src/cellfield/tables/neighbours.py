@@ -12,10 +12,10 @@ from cellfield.arrays import Floats, Ints
 from cellfield.errors import InputError
 from cellfield.network import Network, pairs
 from cellfield.network.graph import DEFAULT_NEAREST
-from cellfield.tables.headers import bare, counted, examples, quoted, require_parts, words
+from cellfield.tables.headers import bare, counted, examples, fold, quoted, require_parts, words
 from cellfield.tables.matching import Matcher, id_columns, joined_ids
 from cellfield.tables.numbers import NumberReader
-from cellfield.tables.rows import as_text
+from cellfield.tables.rows import as_text, trimmed
 from cellfield.tables.rules import compile_rule
 from cellfield.tables.table import Table
 
@@ -78,14 +78,25 @@ def _matrix(
     table: Table, frame: pl.DataFrame, matcher: Matcher, is_weighted: bool
 ) -> tuple[Ints, Floats] | None:
     """The pairs and values of a table that has the same cells down and across; None for any other table."""
-    down = frame.select(as_text(table.headers[0], table)).to_series().str.strip_chars()
-    across = table.headers[1:]
+    folded = set(map(fold, table.headers))
+
+    def n_shared(header: str) -> int:
+        return len(
+            folded.intersection(map(fold, frame.select(as_text(header, table).drop_nulls()).to_series()))
+        )
+
     if frame.height == frame.width > 3 and matcher.known.issuperset(table.headers):
         down, across = pl.Series(table.headers), table.headers
-    elif table.headers[0] in matcher.known and table.headers[0] != "0":
-        return None
-    if len(across) < 2 or 2 * len(set(down) & set(across)) <= max(len(across), down.count()):
-        return None
+    else:
+        labels = [h for h in table.headers if h not in matcher.known and not re.fullmatch(_UNNAMED, h)][:2]
+        labels += [h for h in table.headers[:1] if h not in matcher.known]
+        if not 2 < frame.width > frame.height / 2 or not labels:
+            return None
+        label = max(labels, key=n_shared)
+        down = frame.select(trimmed(as_text(label, table))).to_series()
+        across = [header for header in table.headers if header != label]
+        if 2 * n_shared(label) <= max(len(across), down.count()):
+            return None
     ids = {"down": down, "across": pl.Series(across)}
     for names in (pl.Series(matcher.cells), *matcher.aliases):
         if len(nodes := matcher.matches(ids, names.to_list(), 2)) == 2:
@@ -215,7 +226,7 @@ def _weights(table: Table, frame: pl.DataFrame, weight: str | None, matcher: Mat
         kinds = ([header for header in usable if re.search(pattern, words(header))] for pattern in _WEIGHTS)
         if not (counts := next(filter(None, kinds), None)):
             raise InputError(
-                f"--strongest: no column of {table.name} looks like a count of handovers. Name one as --weight."
+                f"--strongest: no column of {table.name} seems to count handovers. Name one as --weight."
             )
         weight = " + ".join(f"coalesce({quoted(header)}, 0)" for header in counts)
         matcher.notes.append(f"Neighbours were weighed by {examples(counts)}. --weight changes this.")

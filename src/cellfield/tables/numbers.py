@@ -1,5 +1,6 @@
 """Numbers as exports spell them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ SHARE_OF_SLIPS_ALLOWED = 0.01
 # Tables are in different units if their medians differ this much: shares against percentages, or any column.
 PERCENT_GAP, UNIT_GAP = 30, 300
 FEWEST_VALUES_COMPARED = 200
+BATCHES_GLIMPSED = 4
 
 
 @dataclass
@@ -35,7 +37,7 @@ class NumberReader:
 
     Attributes:
         decimal: the decimal mark. It matters only to values such as 1,234: the rest speak for themselves.
-        glimpses: some of the values of each batch.
+        glimpses: some of the values of the first batches.
     """
 
     table: Table
@@ -67,9 +69,11 @@ class NumberReader:
         else:
             values = self._from_text(column.cast(pl.String))
         self._n_numbers += values.count()
-        self.glimpses.append(values.gather(np.linspace(0, len(values) - 1, min(len(values), 997), dtype=int)))
-        finite = values.is_finite()
-        return values if finite.all() else values.set(~finite.fill_null(True), None)
+        if len(self.glimpses) < BATCHES_GLIMPSED:
+            self.glimpses.append(values.gather_every(len(values) // 1000 | 1))
+        if math.isfinite(values.sum()):
+            return values
+        return values.set(~values.is_finite().fill_null(True), None)
 
     def finish(self) -> None:
         """Note what could not be read, or refuse the column if that was much."""

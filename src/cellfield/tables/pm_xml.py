@@ -71,8 +71,8 @@ class Measurements:
         values = values.sort(pl.col("value").is_null(), maintain_order=True)
         values = values.with_columns(pl.int_range(pl.len()).over(*_KEYS, "counter").alias(" copy"))
         frame = values.pivot("counter", index=[*_KEYS, " copy"], values="value")
-        blank = pl.lit(None, pl.String)
-        counters = [pl.col(c) if c in frame.schema else blank.alias(c) for c in self._is_kept]
+        blank, held = pl.lit(None, pl.String), set(frame.columns)
+        counters = [pl.col(c) if c in held else blank.alias(c) for c in self._is_kept]
         return [Table.of(name, frame.lazy().select(pl.col(_KEYS).cast(pl.String), *counters))]
 
     def _add(self, result: _Result) -> None:

@@ -116,7 +116,7 @@ class Table:
 
     def _is_other_header(self, columns: Sequence[pl.Expr]) -> pl.Expr:
         """Whether a row has headers in two of the columns in use, and not each column's own."""
-        used = list({name for column in columns for name in column.meta.root_names()})[:8]
+        used = list(dict.fromkeys(name for column in columns for name in column.meta.root_names()))[:8]
         spellings = [case(name) for name in self.headers for case in (str, str.lower, str.upper, str.title)]
         n_headers = pl.sum_horizontal(pl.col(used).is_in(spellings))
         return (n_headers > 1) & pl.any_horizontal(pl.col(name).ne_missing(name) for name in used)

@@ -17,8 +17,10 @@ from cellfield.tables.headers import distinct, fold
 from cellfield.tables.table import OVERFLOW, SAMPLE_ROWS, Table
 
 HEADER_WITHIN_ROWS = 100
-SNIFFED_CHARACTERS = 50_000
+SNIFFED_CHARACTERS = 20_000
+SAMPLE_VALUES = 500_000
 MAX_SPAN = 1000
+_NUMBER = re.compile(r"[-+]?[\d.,]+%?")
 
 
 def separated_table(
@@ -73,11 +75,10 @@ def separated_table(
             glob=False,
         )
 
-    try:
-        sample = scan().head(SAMPLE_ROWS).collect()
-    except pl.exceptions.ComputeError:
-        sample = scan(repaired=True).head(SAMPLE_ROWS).collect()
-    return Table(name, headers, scan(), sample.drop(OVERFLOW), separator, scan)
+    first = islice(body(), min(SAMPLE_ROWS, max(HEADER_WITHIN_ROWS, SAMPLE_VALUES // len(headers))))
+    padded = [(row + [""] * len(headers))[: len(headers)] for row in first]
+    sample = pl.DataFrame(padded, dict.fromkeys(headers, pl.String), orient="row")
+    return Table(name, headers, scan(), sample.select(pl.all().replace("", None)), separator, scan)
 
 
 def write_rows(rows: Iterable[list[str]], path: Path, separator: str) -> Path:
@@ -94,7 +95,9 @@ def _in_order(rows: Iterable[list[str]], headers: list[str]) -> Iterator[list[st
     places: list[int] = []
     width = 0
     for row in rows:
-        if len(known.intersection(map(str.lower, row))) > 1:
+        shared = known.intersection(map(str.lower, row))
+        # Values can equal headers by chance, above all where the headers are cells' numbers.
+        if len(shared) > 1 and (len(shared) == len(known) or not any(map(_NUMBER.fullmatch, row))):
             later = {fold(name): place for place, name in enumerate(distinct(row))}
             places, width = [later.get(name, -1) for name in names], len(row)
         if places:

@@ -33,6 +33,7 @@ def read_network(
     pair: Sequence[str] = (),
     weight: str | None = None,
     strongest: int | None = None,
+    learn: bool = False,
 ) -> tuple[Network, tuple[str, ...]]:
     """The network of `observations.cells`, in that order, and sentences on what was dropped or assumed.
 
@@ -46,12 +47,17 @@ def read_network(
         pair: the neighbour list's columns for a cell and for its neighbour, if they are not recognised.
         weight: a column or expression of the neighbour list. By default, its counts of handovers.
         strongest: how many of its heaviest neighbours each cell keeps; 6 if there is only a `weight`.
+        learn: make no edges from the coordinates, which are then only for `cellfield.learn_network`.
     """
     cells_file, neighbours_file = as_tuple(cells_file) or None, as_tuple(neighbours_file) or None
     if neighbours_file is None and (pair or weight or strongest):
         raise InputError("--pair, --weight and --strongest need the list in --neighbours.")
     cells, source = observations.cells, observations.source
     by_distance = radius_m is not None or nearest is not None
+    if learn and (by_distance or neighbours_file is not None):
+        raise InputError(
+            "--learn finds the neighbours itself, so it takes no --neighbours, --radius or --nearest."
+        )
     if by_distance and (cells_file is None or neighbours_file is not None):
         raise InputError("--radius and --nearest need the coordinates in --cells, and no --neighbours.")
     notes: list[str] = []
@@ -74,7 +80,7 @@ def read_network(
             raise InputError(f'--site: there is no column "{source.site}". {hint}')
         if neighbours_file is not None:
             edges.append(read_neighbours(neighbours_file, matcher, pair, weight, strongest))
-        elif positions is not None:
+        elif positions is not None and not learn:
             sectors = (
                 read_sectors(table, rows, source.decimal, notes) if nearest or not radius_m else (None, None)
             )
@@ -86,7 +92,11 @@ def read_network(
             raise InputError(f'--site "{source.site}": {error}') from None
     joined = pairs.in_order(np.concatenate(edges))
     network = Network.from_edges(joined, len(cells), names=cells, positions_m=positions, sites=sites)
-    if len(edges) > 1 and (alone := [cells[node] for node in np.flatnonzero(network.degrees == 0)]):
+    if (
+        len(edges) > 1
+        and not learn
+        and (alone := [cells[node] for node in np.flatnonzero(network.degrees == 0)])
+    ):
         notes.append(f"No neighbour was found for {counted(len(alone), 'cell')}: {examples(alone)}.")
     return replace(network, origin_deg=origin_deg), tuple(dict.fromkeys(notes))
 
