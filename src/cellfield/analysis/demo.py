@@ -54,8 +54,8 @@ def write_demo_inputs(folder: Path) -> Settings:
     kpis, cells_file, neighbours = (folder / name for name in tables)
     return Settings(
         kpis=(kpis,),
-        cells=cells_file,
-        neighbours=neighbours,
+        cells=(cells_file,),
+        neighbours=(neighbours,),
         time="time",
         cell="cell",
         site="site",

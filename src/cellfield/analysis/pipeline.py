@@ -27,8 +27,8 @@ StepProgress: TypeAlias = Callable[[str, float], None]
 _LEAVE_OUT_BELOW, _SHARE_THAT_BIASES = 1e-3, 0.01
 _FEWEST_KEPT = 72
 _LEARNT = (
-    "No --neighbours, --site or --cells was given, so the neighbours were learnt from the states. "
-    "Real ones give a more reliable result."
+    "The neighbours were learnt from the states. Real ones, from --neighbours, --site or --cells, give a "
+    "more reliable result."
 )
 
 
@@ -70,13 +70,20 @@ def run(
         neighbours_file=tables["neighbours"],
         radius_m=settings.radius_m,
         nearest=settings.nearest,
+        pair=settings.pair,
+        weight=settings.weight,
+        strongest=settings.strongest,
+        learn=settings.learn,
     )
     _check_both_states_occur(observations)
     states, loads, times = observations.states(), observations.loads, observations.times
 
     if settings.learns_neighbours:
         step("Learning the neighbours", 0)
-        network = learn_network(states, loads, times=times, names=network.names, seed=settings.seed)
+        learnt = learn_network(
+            states, loads, times=times, positions_m=network.positions_m, seed=settings.seed
+        )
+        network = replace(network, edges=np.unique(np.sort(np.vstack([network.edges, learnt.edges])), axis=0))
         network_notes += (_LEARNT,)
 
     def fitted_without(rows: Bools, again: str = "") -> tuple[Fit, Monitor, pl.DataFrame]:

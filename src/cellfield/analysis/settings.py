@@ -23,8 +23,12 @@ class Settings(Source):
     """A `Source`, the files to read with it, and the analysis's choices, named as the options are."""
 
     kpis: tuple[Path, ...] = ()
-    cells: Path | None = None
-    neighbours: Path | None = None
+    cells: tuple[Path, ...] = ()
+    neighbours: tuple[Path, ...] = ()
+    pair: tuple[str, ...] = ()
+    weight: str | None = None
+    strongest: int | None = Field(default=None, ge=1)
+    learn: bool = False
     radius_m: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     nearest: int | None = Field(default=None, ge=1)
     false_alarm_rate: float = Field(default=0.01, gt=0, lt=0.5)
@@ -39,12 +43,13 @@ class Settings(Source):
 
     @property
     def input_files(self) -> tuple[Path, ...]:
-        return (*self.kpis, *filter(None, (self.cells, self.neighbours)))
+        return (*self.kpis, *self.cells, *self.neighbours)
 
     @property
     def learns_neighbours(self) -> bool:
-        """Whether no option says which cells are neighbours."""
-        return not (self.site or self.cells or self.neighbours or set(self.frames) & set(_FILE_OPTIONS))
+        """Whether that was asked for, or no option says which cells are neighbours."""
+        given = self.site or self.cells or self.neighbours or set(self.frames) & set(_FILE_OPTIONS)
+        return self.learn or not given
 
     def to_toml(self, folder: Path) -> str:
         """The text of a settings file in `folder`. Inputs inside that folder move with it."""
@@ -56,7 +61,9 @@ class Settings(Source):
         values = {
             name: value for name, value in self.model_dump(mode="json").items() if value not in (None, [])
         }
-        values |= {name: written(path) for name in _FILE_OPTIONS if (path := getattr(self, name))}
+        values |= {
+            name: list(map(written, paths)) for name in _FILE_OPTIONS if (paths := getattr(self, name))
+        }
         values["kpis"] = [written(path) for path in self.kpis]
         return _HEADER + tomli_w.dumps({"format_version": FORMAT_VERSION} | values)
 
@@ -81,7 +88,7 @@ def gather_settings(options: Mapping[str, Any], file: str | Path | None = None) 
                 else f"That run took its {name} from a table in memory. Give them with --{name}."
             )
     settings = checked(Settings, values)
-    return settings.model_copy(update={"kpis": expand_paths(settings.kpis)})
+    return settings.model_copy(update={name: expand_paths(getattr(settings, name)) for name in TABLE_OPTIONS})
 
 
 def checked(kind: type[_Options], values: Mapping[str, Any]) -> _Options:

@@ -31,7 +31,7 @@ Sheet = Annotated[str | None, _option("NAME", "The one sheet of a workbook to re
 def analyze(
     kpis: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="KPIS", help="CSV, Excel or Parquet files, with a row per cell and time."),
+        typer.Argument(metavar="KPIS", help="CSV, Excel, Parquet or PM XML files of counters."),
     ] = None,
     out: Annotated[Path | None, _option("DIR", "Folder for the report and the other outputs.")] = None,
     time: Annotated[str | None, _option("COL", "The time column, or DATE,HOUR columns.")] = None,
@@ -59,8 +59,22 @@ def analyze(
     sum: Annotated[list[str] | None, _option("COL", "A column that --resample adds up.")] = None,
     mean: Annotated[list[str] | None, _option("COL", "A column that --resample averages.")] = None,
     site: Annotated[str | None, _option("COL", "Join the cells that share this column's value.")] = None,
-    neighbours: Annotated[Path | None, _option("FILE", "A list of pairs of neighbouring cells.")] = None,
-    cells: Annotated[Path | None, _option("FILE", "A list of cells, with their coordinates.")] = None,
+    neighbours: Annotated[
+        list[Path] | None, _option("FILE", "A list of neighbouring cells, or a matrix. It can be repeated.")
+    ] = None,
+    pair: Annotated[
+        list[str] | None, _option("COL", "Twice: that list's columns for a cell, then for its neighbour.")
+    ] = None,
+    strongest: Annotated[int | None, _option("K", "Keep each cell's K listed with most handovers.")] = None,
+    weight: Annotated[
+        str | None, _option("COL", "What --strongest goes by, if it is not recognised.")
+    ] = None,
+    cells: Annotated[
+        list[Path] | None, _option("FILE", "A list of cells, with their coordinates. It can be repeated.")
+    ] = None,
+    learn: Annotated[
+        bool | None, _option("", "Learn the neighbours from the states, among near --cells.", "--learn")
+    ] = None,
     radius_m: Annotated[
         float | None, _option("METRES", "Join the cells within this distance.", "--radius", "--radius-m")
     ] = None,

@@ -1,0 +1,107 @@
+import shlex
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cellfield import analyze
+from cellfield.cli import main
+from cellfield.tables import inspect_exports
+
+TIMES = pd.date_range("2026-04-13", periods=100, freq="h").delete(slice(30, 34))
+USERS = np.random.default_rng(0).uniform(1, 40, (96, 6))
+EXPORT = pd.DataFrame(
+    {
+        "End Time": TIMES.repeat(6) + pd.Timedelta("1h"),
+        "Start Time": TIMES.repeat(6),
+        "eNodeB": np.tile([501, 501, 502, 502, 503, 503], 96),
+        "Local Cell": np.tile([0, 1], 288),
+        "Avg Users": USERS.ravel().round(1),
+        "DL PRB Util (%)": (USERS.ravel() * 2 + np.random.default_rng(1).uniform(0, 20, 576)).round(1),
+    }
+)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    def command(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["cellfield", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return command
+
+
+def test_the_command_that_is_printed_works(run, write, tmp_path):
+    export = write("KPI report\n\n" + EXPORT[12:].to_csv(index=False, sep=";", decimal=","), "my export.csv")
+    lists = [write(f"source,target\n501-0,{other}\n", f"{other}.csv") for other in ("502-1", "503-0")]
+    status, printed = run("inspect", export, *lists)
+    assert status == 0
+    for fact in (
+        "Cells: 6",
+        "Period: 60 minutes",
+        "4 from 2026-04-14 06:00",
+        "100.0%",
+        "--time 'Start Time'",
+    ):
+        assert fact in printed
+    assert "--cell 'eNodeB,Local Cell' --load 'Avg Users' --bad '\"DL PRB Util (%)\" > 80'" in printed
+    status, printed = run(*shlex.split(printed.splitlines()[-1])[1:])
+    assert status == 0 and "5 pairs of neighbours" in printed
+    assert run("analyze", "--settings", tmp_path / "results/settings.toml")[0] == 0
+
+
+def test_neighbours_can_be_learnt_among_coordinates(write):
+    cells = write("eNodeB,x_m,y_m\n501,0,0\n502,900,0\n503,0,900\n", "sites.csv")
+    options = {"time": "Start Time", "cell": "eNodeB,Local Cell", "site": "eNodeB", "bad": '"Avg Users" > 30'}
+    found = analyze(EXPORT, cells=cells, learn=True, **options)
+    network = found.fit.model.network
+    assert found.summary["edges_learnt"] and network.positions_m[2].tolist() == [900, 0]
+    assert network.edges.tolist() == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_wide_tables(write):
+    paths = [write(pd.DataFrame(USERS, TIMES).to_csv(), f"{kpi} 2026.csv") for kpi in ("flow", "speed")]
+    found = inspect_exports(paths)
+    assert (found.options["wide"], found.options["load"]) == (["flow", "speed"], "flow")
+    assert found.options["bad"].startswith("speed < ") and found.observations.labels.shape == (96, 6)
+
+
+def test_a_doubt_is_shown_with_the_columns(run, write):
+    export = write(EXPORT[:144].to_csv(index=False, date_format="01/%m/%Y %H:%M"))
+    status, printed = run("inspect", export)
+    assert status == 2 and "Avg Users" in printed and "--day-first" in printed
+    assert "--month-first" in run("inspect", export, "--month-first")[1].splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["analyze", "k.csv", "--where", "a > 1", "--where=b > 1"],
+        ["analyze", "k.csv", "--radius", "1", "--radius-m", "2"],
+        ["inspect", "k.csv", "--day-first", "--month-first"],
+        ["reproduce", "ising", "--seed", "1", "--seed", "2"],
+    ],
+)
+def test_an_option_given_twice_is_refused_by_name(run, arguments):
+    status, printed = run(*arguments)
+    assert status == 2 and printed.startswith(f"Error: {arguments[2]}") and "given 2 times" in printed
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("lte58/kpis.csv", ("time", "cell_id", "base_id", "users_avg")),
+        ("pems-i405/kpis.csv", ("time", "vds", None, "flow")),
+        (
+            "exports/zte_lte_hourly.xlsx",
+            ("Begin Time", "Cell Name", "ManagedElement ID", "Ave RRC Connected Ue"),
+        ),
+    ],
+)
+def test_real_exports(real_data, path, expected):
+    options = inspect_exports(real_data / path).options
+    assert tuple(map(options.get, ("time", "cell", "site", "load"))) == expected
