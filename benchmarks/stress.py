@@ -161,7 +161,7 @@ def null(seed):
 
 def speed(n_cells, seed):
     rng, network = np.random.default_rng(seed), Network.random(n_cells, 6, seed=seed)
-    loads, times = daily(336, n_cells, rng)
+    loads, times = daily(672, n_cells, rng)
     model = Model(network, 0.15, 1.5, rng.normal(1.9, 0.2, n_cells), shock_sd=0.1)
     states = model.run_chains(loads, sweeps=100, seed=seed)
     fit = cellfield.fit(network, states, loads)
@@ -169,7 +169,10 @@ def speed(n_cells, seed):
     cellfield.stress(Model(Network.square(20, 20), 0.2, 1.0, 1.5), np.ones(400))  # Compiles.
     wall, cpu = time.perf_counter(), time.process_time()
     stress = cellfield.stress(fit, loads, states=states, times=times)
-    print(f"{n_cells:,} cells: {time.perf_counter() - wall:.1f} s, {time.process_time() - cpu:.1f} s of CPU")
+    print(
+        f"{n_cells:,} cells: {time.perf_counter() - wall:.1f} s, {time.process_time() - cpu:.1f} s of CPU",
+        flush=True,
+    )
     print(f"Peak memory with the fit: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
     basis = stress.basis
     for growth in (0, stress.headroom, 0.5):

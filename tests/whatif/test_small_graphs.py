@@ -133,6 +133,13 @@ def test_chains_and_patches_agree_with_exact_results():
     assert (effect.inside, effect.cells) == pytest.approx((rise[cells].sum(), rise.sum()), rel=0.05)
 
 
+def test_a_large_network_keeps_its_cells_apart_when_it_is_renumbered():
+    rng, network = np.random.default_rng(0), Network.random(10_000, 4)
+    model, loads = Model(network, 0.05, 1.0, 1.2), rng.uniform(0, 3, (1, 10_000))
+    chances, _ = Hours(model, loads, np.ones(10_000, bool), True, 0, exact=False).today
+    np.testing.assert_allclose(chances.mean(axis=1), model.bad_probability(loads[0], "mean_field"), atol=0.03)
+
+
 def test_the_screen_is_exact_on_a_short_tree():
     network = Network.from_edges([(0, 1), (1, 2), (1, 3), (3, 4)], 5)
     model, loads = Model(network, 0.1, 1.0, 1.2), np.linspace(0.6, 1.4, 5)

@@ -14,7 +14,7 @@ from cellfield.model.pieces import Piece
 from cellfield.whatif.response import Response
 from cellfield.whatif.solver import Solver, is_narrow
 
-_CELL_HOURS, _FEWEST_HOURS, _MOST_HOURS, _MOST_EXACT_HOURS = 2**18, 64, 384, 128
+_CELL_HOURS, _FEWEST_HOURS, _MOST_HOURS, _MOST_EXACT_HOURS = 2**18, 48, 384, 128
 # In a larger network a local change is followed for some hops, inside a border that stays as it was.
 _WHOLE_NODES, _HOPS, _PATCH_NODES = 150, 5, 600
 

@@ -7,6 +7,7 @@ from cellfield.model import Elimination, Engine
 from cellfield.model.blocks import take_lanes
 from cellfield.model.cliques import Cliques
 from cellfield.model.gibbs import Couplings, add_conditionals, anneal, sweep
+from cellfield.model.pieces import Piece, band_order
 from cellfield.seeds import generator
 from cellfield.vectors.vector_math import new_streams
 
@@ -23,6 +24,14 @@ def is_narrow(couplings: Couplings) -> bool:
     return bool(len(Cliques(couplings, wide).nodes) == wide.sum())
 
 
+def for_the_cache(couplings: Couplings) -> tuple[Ints, Couplings]:
+    """The nodes in the order that sweeps run fastest in, and the couplings under those numbers."""
+    if couplings.network.n_nodes < _LARGE_NODES:
+        return np.arange(couplings.network.n_nodes), couplings
+    piece = Piece(couplings, band_order(couplings.network))
+    return piece.nodes, piece.couplings
+
+
 class Solver:
     """Takes (N, L) fields, a column for each simulated hour.
 
@@ -32,6 +41,7 @@ class Solver:
     def __init__(self, couplings: Couplings, exact: bool, seed: int) -> None:
         self.couplings, self.exact, self.seed = couplings, exact, seed
         self._engine = Engine(couplings.network, couplings.values) if exact else None
+        self._order, self._ordered = for_the_cache(couplings)
 
     def chances(self, fields: Floats) -> Floats:
         """(N, L) each cell's chance of being bad."""
@@ -44,14 +54,15 @@ class Solver:
         if self._engine:
             return self.chances(fields), self._engine.draw(fields.T[:, :, None], self.seed).T
         n_nodes, count = fields.shape
-        lanes = take_lanes(fields.astype(np.float32, copy=False), np.arange(count))[:, None]
+        lanes = take_lanes(fields[self._order].astype(np.float32, copy=False), np.arange(count))[:, None]
         labels = np.zeros(lanes.shape[::2], np.int8)
         streams = new_streams(generator(self.seed), labels.shape[1])
-        anneal(self.couplings, lanes, labels, streams)
-        sweep(self.couplings, lanes, labels, _SETTLING_SWEEPS, streams)
+        anneal(self._ordered, lanes, labels, streams)
+        sweep(self._ordered, lanes, labels, _SETTLING_SWEEPS, streams)
         sums = np.zeros((n_nodes, 2, labels.shape[1]), np.float32)
         sweeps = _AVERAGED_SWEEPS if n_nodes < _LARGE_NODES else _AVERAGED_SWEEPS_LARGE
         for _ in range(sweeps):
-            sweep(self.couplings, lanes, labels, 1, streams)
-            add_conditionals(self.couplings.schedule, lanes, labels, sums)
-        return sums[:, 1, :count] / sweeps, labels[:, :count]
+            sweep(self._ordered, lanes, labels, 1, streams)
+            add_conditionals(self._ordered.schedule, lanes, labels, sums)
+        places = np.argsort(self._order)
+        return sums[places, 1, :count] / sweeps, labels[places, :count]

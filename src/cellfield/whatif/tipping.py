@@ -13,6 +13,7 @@ from cellfield.vectors.simd import WIDTH
 from cellfield.vectors.vector_math import new_streams
 from cellfield.whatif.headroom import crossing
 from cellfield.whatif.hours import Hours
+from cellfield.whatif.solver import for_the_cache
 
 TOP_GROWTH = 3.0
 _COARSE = np.concatenate([[0], np.geomspace(0.05, 1 + TOP_GROWTH, 48)]) - 1
@@ -96,6 +97,8 @@ def _ramps(hours: Hours, couplings: Couplings, growth: Floats, sweeps: int) -> F
     response, n_nodes = hours.response, len(hours.counted)
     day = np.argsort(response.loads.sum(axis=0))[response.loads.shape[1] // 2]
     loads, chains = response.loads[:, day], WIDTH * (4 if n_nodes < _SMALL_NODES else 1)
+    order, couplings = for_the_cache(couplings)
+    counted = hours.counted[order].astype(np.float32)
 
     def ramp(start: int) -> Floats:
         labels = np.full((n_nodes, chains), start, np.int8)
@@ -103,12 +106,12 @@ def _ramps(hours: Hours, couplings: Couplings, growth: Floats, sweeps: int) -> F
         shares = np.zeros((len(growth), chains))
         for step in range(len(growth))[:: -1 if start else 1]:
             moved = response.transform(loads * (1 + growth[step])) - response.transform(loads)
-            fields = (response.fields[:, day] + response.slopes @ moved).astype(np.float32)[:, None, None]
+            fields = (response.fields[:, day] + response.slopes @ moved).astype(np.float32)[order, None, None]
             sweep(couplings, fields, labels, sweeps // 2, streams)
             for _ in range(_LOOKS):
                 sweep(couplings, fields, labels, sweeps // 2 // _LOOKS, streams)
-                shares[step] += hours.shares(labels) / _LOOKS
-        return shares
+                shares[step] += counted @ labels.astype(np.float32)
+        return np.asarray(shares / (_LOOKS * counted.sum()))
 
     return np.array(list(map_threads(ramp, (0, 1))))
 
