@@ -13,10 +13,20 @@ ADDITIVE = frozenset(
     {"offered_users", "users", "soft_handover_users", "attempts", "blocked", "dropped", "uncovered"}
     | {"offered_mbps", "served_mbps", "unserved_mbps", "dl_power_w"}
 )
+_CALL_COUNTS = ("attempts", "blocked", "dropped", "uncovered")
 
 
 def summands(scenario: Scenario, solved: Solved) -> Columns:
-    """(T, N) arrays, to be summed over the instants of each snapshot."""
+    """(T, N) arrays, to be summed over the spans of each snapshot."""
+    values, share = _span_values(scenario, solved), solved.spans.share[:, None]
+    if (share == 1).all():
+        return values
+    # A dynamic call is counted once, in the span where it arrives or is lost. Static users are new in each.
+    once = _CALL_COUNTS if scenario.mode == "dynamic" else ()
+    return {name: column if name in once else column * share for name, column in values.items()}
+
+
+def _span_values(scenario: Scenario, solved: Solved) -> Columns:
     cells, on = solved.cells, solved.power_w > 0
     common = {"availability": on, "unsettled": np.broadcast_to(~solved.converged[:, None], on.shape)}
     if scenario.technology == "umts":
@@ -61,7 +71,7 @@ def counters(scenario: Scenario, sums: Columns) -> Columns:
             "noise_rise_db": 10 * np.log10(received_w / watts(scenario.umts.cell_noise_dbm)),
             "user_power_dbm": 10 * np.log10(_ratio(sums["user_power_w"], sums["users"])) + 30,
         }
-        columns |= {name: sums[name] for name in ("attempts", "blocked", "dropped", "uncovered")}
+        columns |= {name: sums[name] for name in _CALL_COUNTS}
         given = {"offered_users", "attempts"}
     else:
         columns = {name: means[name] for name in ("users", "offered_mbps", "load", "prb_use", "served_mbps")}

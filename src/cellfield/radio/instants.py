@@ -13,6 +13,7 @@ from cellfield.radio import lte, umts
 from cellfield.radio.draws import branch, ranks_within, uniform
 from cellfield.radio.links import Links, X, Y
 from cellfield.radio.scenario import Scenario
+from cellfield.radio.spans import Spans, cut_instants
 from cellfield.radio.world import World
 from cellfield.vectors.simd import WIDTH
 
@@ -28,9 +29,9 @@ _TURNING_RADIUS_M = 250
 
 @dataclass(frozen=True)
 class Solved:
-    """T consecutive instants. `cells` is the solver's (T, rows, N), and `mobiles` has a row for each user."""
+    """`cells` is the solver's (T, rows, N) for T spans, and `mobiles` has a row for each user."""
 
-    instants: Ints
+    spans: Spans
     cells: Floats
     converged: Bools
     power_w: Floats
@@ -46,23 +47,27 @@ def solve_instants(world: World, seed: int, start: int, stop: int, mobiles: bool
     """The instants from `start` up to `stop`, a few at a time."""
     if world.scenario.mode == "dynamic":
         yield from _dynamic(world, seed, start, stop, mobiles)
-    elif world.scenario.mode == "mean":
-        yield from (_mean(world, seed, instants) for instants in _batches(world, start, stop))
-    else:
-        yield from (_static(world, seed, instants, mobiles) for instants in _batches(world, start, stop))
+        return
+    spans = cut_instants(world.scenario, start, stop)
+    for first, last in _batches(world, 0, len(spans)):
+        some = spans[first:last]
+        yield (
+            _mean(world, seed, some) if world.scenario.mode == "mean" else _static(world, seed, some, mobiles)
+        )
 
 
-def _batches(world: World, start: int, stop: int) -> Iterator[Ints]:
+def _batches(world: World, start: int, stop: int) -> Iterator[tuple[int, int]]:
     size = max(1, int(LINKS_AT_ONCE / world.links_per_instant)) * (4 if world.scenario.mode == "mean" else 1)
-    return (np.arange(first, min(first + size, stop)) for first in range(start, stop, size))
+    return ((first, min(first + size, stop)) for first in range(start, stop, size))
 
 
 def _demand_mbps(scenario: Scenario) -> Floats:
     return np.array([service.bit_rate_mbps * service.activity for service in scenario.services], dtype=float)
 
 
-def _static(world: World, seed: int, instants: Ints, mobiles: bool) -> Solved:
-    scenario, users, power_w = world.scenario, world.demand.draw(seed, instants), world.power_w(instants)
+def _static(world: World, seed: int, spans: Spans, mobiles: bool) -> Solved:
+    scenario, instants, power_w = world.scenario, spans.instant, world.power_w(spans)
+    users = world.demand.draw(seed, instants, world.demand.mean_users(seed, spans))
     places, site = world.ground.places.take(users.point, axis=1), world.ground.site[users.point]
     window_db = scenario.umts.soft_handover_window_db if scenario.technology == "umts" else 0
     links = world.channel.link(places, site, users.instant, power_w, world.maps(seed, instants), window_db)
@@ -74,20 +79,18 @@ def _static(world: World, seed: int, instants: Ints, mobiles: bool) -> Solved:
         tiles = np.column_stack([links.first_tile[:-1], links.first_tile[1:]])
         demand_mbps = _demand_mbps(scenario)[users.service[links.user]]
         solution = lte.solve(scenario, links, power_w, tiles, np.ones((1, len(links.user))), demand_mbps)
-    listed = (
-        _mobiles(world, instants, links, solution, places, users.service, users.keys) if mobiles else None
-    )
-    return Solved(instants, solution.cells, solution.converged, power_w, listed)
+    listed = _mobiles(world, spans, links, solution, places, users.service, users.keys) if mobiles else None
+    return Solved(spans, solution.cells, solution.converged, power_w, listed)
 
 
-def _mean(world: World, seed: int, instants: Ints) -> Solved:
+def _mean(world: World, seed: int, spans: Spans) -> Solved:
     """Every point of the ground carries its expected share of the users."""
-    demand, power_w = world.demand, world.power_w(instants)
-    means = demand.mean_users(seed, instants).astype(np.float32)
+    demand, power_w = world.demand, world.power_w(spans)
+    means = demand.mean_users(seed, spans).astype(np.float32)
     mean_mbps = (demand.service_shares @ _demand_mbps(world.scenario))[demand.source]
     solutions = []
     changes = np.flatnonzero((power_w[1:] != power_w[:-1]).any(axis=1)) + 1
-    for alike in np.split(np.arange(len(instants)), changes):
+    for alike in np.split(np.arange(len(spans)), changes):
         links = world.usual_links if power_w[alike[0]].all() else world.link_ground(power_w[alike[0]])
         users = means[alike].take(demand.source[links.user], axis=1) * demand.share[links.user].astype(
             np.float32
@@ -95,7 +98,7 @@ def _mean(world: World, seed: int, instants: Ints) -> Solved:
         tiles, demand_mbps = np.tile(links.first_tile, (len(alike), 1)), mean_mbps[links.user]
         solutions.append(lte.solve(world.scenario, links, power_w[alike], tiles, users, demand_mbps))
     cells = np.concatenate([solution.cells for solution in solutions])
-    return Solved(instants, cells, np.concatenate([solution.converged for solution in solutions]), power_w)
+    return Solved(spans, cells, np.concatenate([solution.converged for solution in solutions]), power_w)
 
 
 def _dynamic(world: World, seed: int, start: int, stop: int, mobiles: bool) -> Iterator[Solved]:
@@ -108,13 +111,19 @@ def _dynamic(world: World, seed: int, start: int, stop: int, mobiles: bool) -> I
     )
     born, point, service, ends = np.empty((4, 0), dtype=np.int64)
     keys, fate = np.empty(0, dtype=np.uint64), np.empty(0, dtype=np.int8)
-    for instants in (*_batches(world, start - warm_up_steps(scenario), start), *_batches(world, start, stop)):
-        new = world.demand.draw(seed, instants, ending)
+    for first, last in (
+        *_batches(world, start - warm_up_steps(scenario), start),
+        *_batches(world, start, stop),
+    ):
+        instants, spans = np.arange(first, last), cut_instants(scenario, first, last)
+        first_span = np.searchsorted(spans.instant, np.arange(first, last + 1))
+        means = np.add.reduceat(world.demand.mean_users(seed, spans) * spans.share[:, None], first_span[:-1])
+        new = world.demand.draw(seed, instants, means, ending)
         # Geometric lengths are the exponential ones of stepped time, and have exactly the mean asked for.
         lengths = np.ceil(np.log(uniform(branch(new.keys, 1))) / np.log1p(-ending[new.service])).astype(
             np.int64
         )
-        going = ends > instants[0]
+        going = ends > first
         born, ends = (
             np.append(born[going], instants[new.instant]),
             np.append(ends[going], instants[new.instant] + lengths),
@@ -125,50 +134,50 @@ def _dynamic(world: World, seed: int, start: int, stop: int, mobiles: bool) -> I
             np.append(fate[going], np.full(len(lengths), umts.NEW, np.int8)),
         )
 
-        since = np.maximum(born, instants[0])
-        call, step = ranks_within(np.minimum(ends, instants[-1] + 1) - since)
-        now = since[call] + step
+        since = first_span[np.maximum(born, first) - first]
+        call, step = ranks_within(first_span[np.minimum(ends, last) - first] - since)
+        span = since[call] + step
+        now = spans.instant[span]
         heading = (2 * np.pi * uniform(branch(keys, 2))).astype(np.float32)
         turned = heading[call] + (turn_per_step[service[call]] * (now - born[call])).astype(np.float32)
         places = ground.places.take(point[call], axis=1)
         places[X] += _TURNING_RADIUS_M * (np.cos(turned) - np.cos(heading)[call])
         places[Y] += _TURNING_RADIUS_M * (np.sin(turned) - np.sin(heading)[call])
 
-        power_w, maps = world.power_w(instants), world.maps(seed, instants)
+        power_w, maps = world.power_w(spans), world.maps(seed, spans.instant)
         window_db = scenario.umts.soft_handover_window_db
-        links = world.channel.link(
-            places, ground.site[point[call]], now - instants[0], power_w, maps, window_db
-        )
+        links = world.channel.link(places, ground.site[point[call]], span, power_w, maps, window_db)
         solution = umts.solve(scenario, links, power_w, call, service, uniform(branch(keys, 0)), fate)
-        if instants[0] >= start:
+        if first >= start:
             listed = (
-                _mobiles(world, instants, links, solution, places, service[call], keys[call])
+                _mobiles(world, spans, links, solution, places, service[call], keys[call])
                 if mobiles
                 else None
             )
-            yield Solved(instants, solution.cells, solution.converged, power_w, listed)
+            yield Solved(spans, solution.cells, solution.converged, power_w, listed)
 
 
 def _mobiles(
     world: World,
-    instants: Ints,
+    spans: Spans,
     links: Links,
     solution: umts.Solution | lte.Solution,
     places: Floats,
     service: Ints,
     keys: Ints,
 ) -> Columns:
-    """A row for each user at each instant. Cells, services and states are numbers here."""
+    """A row for each user in the middle of each instant. Cells, services and states are numbers here."""
     present = solution.state != umts.ABSENT if isinstance(solution, umts.Solution) else links.user >= 0
     slot = np.flatnonzero(present)
-    user, cell = links.user[slot], links.server[0, slot]
     now = np.searchsorted(links.first_tile, slot // WIDTH, side="right") - 1
+    slot, now = slot[spans.is_middle[now]], now[spans.is_middle[now]]
+    user, cell = links.user[slot], links.server[0, slot]
 
     def decibels(values: Floats) -> Floats:
         return 10 * np.log10(np.where(values[slot] > 0, values[slot], np.nan), dtype=float)
 
     columns: Columns = {
-        "instant": instants[now],
+        "instant": spans.instant[now],
         "mobile": (keys[user] >> 16).astype(np.int64),
         "service": service[user],
         "x_m": places[X, user] + world.cells.origin_m[0],

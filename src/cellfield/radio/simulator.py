@@ -101,12 +101,12 @@ class Simulator:
         sums: Columns = {}
         listed = []
         for solved in solve_instants(self.world, seed, start * each, stop * each, mobiles):
-            rows = solved.instants // each - start
+            rows = solved.spans.instant // each - start
             starts = np.flatnonzero(np.diff(rows, prepend=-1))
             for name, values in summands(scenario, solved).items():
                 if name not in sums:
                     sums[name] = np.zeros((stop - start, len(names)))
-                summed = np.add.reduceat(values, starts, dtype=float) if each > 1 else values
+                summed = np.add.reduceat(values, starts, dtype=float) if len(starts) < len(rows) else values
                 sums[name][rows[0] : rows[-1] + 1] += summed
             if solved.mobiles is not None:
                 listed.append(self._mobile_table(solved.mobiles))

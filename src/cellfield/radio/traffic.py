@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cellfield.arrays import Bools, Floats, Ints
+from cellfield.arrays import Floats, Ints
 from cellfield.radio.draws import Keys, Purpose, branch, log_normal, poisson, ranks_within, uniform
 from cellfield.radio.ground import Ground
 from cellfield.radio.layout import Cells
-from cellfield.radio.scenario import Scenario, Window
+from cellfield.radio.scenario import Scenario
+from cellfield.radio.spans import Spans, start_clock_h
 
 # Made-up shapes, as shares of the busy hour, from midnight on.
 _PROFILES = {
@@ -28,10 +29,6 @@ class Users:
     point: Ints
     service: Ints
     keys: Keys
-
-
-def is_during(window: Window, hours: Floats) -> Bools:
-    return (hours >= window.start_h) & (hours < (np.inf if window.end_h is None else window.end_h))
 
 
 class Demand:
@@ -83,39 +80,30 @@ class Demand:
         extra = sum(spot.users for spot in self._scenario.traffic.hot_spots)
         return float(self._users @ self._scale * self._profile.max() + extra * self._scale.max())
 
-    def hours(self, instants: Ints) -> Floats:
-        """The middle of each instant's share of its period, in hours since the start."""
-        return (instants + 0.5) * self._scenario.period_s / self._scenario.instants / 3600
-
-    def mean_users(self, seed: int, instants: Ints) -> Floats:
+    def mean_users(self, seed: int, spans: Spans) -> Floats:
         """(T, sources) the expected number of users."""
-        scenario, traffic = self._scenario, self._scenario.traffic
-        hours, start = self.hours(instants)[:, None], scenario.time.start
-        clock = hours + start.hour + start.minute / 60 + start.second / 3600
-        daily = self._profile[np.floor(clock).astype(int) % 24]
-        if (span_h := round(scenario.period_s / scenario.instants / 3600)) > 1:
-            covered = np.floor(clock + np.arange(span_h) - (span_h - 1) / 2).astype(int)
-            daily = self._profile[covered % 24].mean(axis=1, keepdims=True)
+        scenario, traffic, hours = self._scenario, self._scenario.traffic, spans.hours[:, None]
+        daily = self._profile[np.floor(hours + start_clock_h(scenario)).astype(int) % 24]
         usual = daily * np.where(self._layer == 0, self._users[self._cell], 0)
         users = usual.copy()
         for layer, spot in enumerate(traffic.hot_spots, 1):
             inside = (
                 (spot.users + spot.share * daily * self._users.sum()) * self._weight * (self._layer == layer)
             )
-            users += is_during(spot, np.maximum(hours, 0)) * (inside - spot.share * usual)
+            users += spans.during(spot)[:, None] * (inside - spot.share * usual)
         # Calls last longer than a dynamic step, so there the noise holds for an hour.
         periods = (
             np.floor(hours).astype(int)
             if scenario.mode == "dynamic"
-            else instants[:, None] // scenario.instants
+            else spans.instant[:, None] // scenario.instants
         )
         users *= log_normal(branch(seed, Purpose.NETWORK_NOISE, periods), traffic.network_noise_sd)
         users *= log_normal(branch(seed, Purpose.CELL_NOISE, periods, self._cell), traffic.cell_noise_sd)
         return np.asarray(np.maximum(users, 0) * self._scale[self._cell])
 
-    def draw(self, seed: int, instants: Ints, rates: Floats | float = 1) -> Users:
-        """Poisson users at each instant. `rates` multiplies each service's mean number."""
-        means = self.mean_users(seed, instants)[:, :, None] * (self.service_shares * rates)
+    def draw(self, seed: int, instants: Ints, mean_users: Floats, rates: Floats | float = 1) -> Users:
+        """Poisson users around (T, sources) means. `rates` multiplies each service's mean number."""
+        means = mean_users[:, :, None] * (self.service_shares * rates)
         streams = branch(
             seed, Purpose.USERS, instants[:, None, None], self._ids[:, None], np.arange(means.shape[2])
         )

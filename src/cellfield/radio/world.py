@@ -13,7 +13,8 @@ from cellfield.radio.layout import build_cells
 from cellfield.radio.links import Channel, Links
 from cellfield.radio.propagation import range_notes
 from cellfield.radio.scenario import Scenario
-from cellfield.radio.traffic import Demand, is_during
+from cellfield.radio.spans import Spans
+from cellfield.radio.traffic import Demand
 
 # An instant's gains take 4 bytes a link, and each thread holds one instant at least.
 MAX_LINKS = 1_000_000_000
@@ -65,11 +66,11 @@ class World:
             seed, instants = self.scenario.layout.seed, np.zeros_like(instants)
         return shadowing.offsets(branch(seed, Purpose.SHADOWING, instants), self.channel.n_masts)
 
-    def power_w(self, instants: Ints) -> Floats:
+    def power_w(self, spans: Spans) -> Floats:
         """(T, N) each cell's full power, and 0 during its outages."""
-        power_w = np.tile(self.cells.power_w, (len(instants), 1))
+        power_w = np.tile(self.cells.power_w, (len(spans), 1))
         for outage, cells in self._outages:
-            power_w[np.ix_(is_during(outage, np.maximum(self.demand.hours(instants), 0)), cells)] = 0
+            power_w[np.ix_(spans.during(outage), cells)] = 0
         return power_w
 
     def link_ground(self, power_w: Floats, points: slice = slice(None), window_db: float = 0) -> Links:

@@ -1,0 +1,60 @@
+"""Time, cut wherever something changes, so that an event counts for exactly as long as it lasts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cellfield.arrays import Bools, Floats, Ints
+from cellfield.radio.scenario import Scenario, Window
+
+# Cuts are multiples of this part of an instant, so that the shares of an instant add up to exactly 1.
+_GRAIN = 2.0**-30
+
+
+@dataclass(frozen=True)
+class Spans:
+    """T consecutive stretches of time, in each of which outages, hot spots and the daily profile are steady.
+
+    Attributes:
+        instant: the instant that each is part of. The spans of an instant share its random numbers.
+        share: how much of that instant it takes.
+        hours: its middle, in hours since the start.
+        is_middle: whether it holds the middle of its instant.
+    """
+
+    instant: Ints
+    share: Floats
+    hours: Floats
+    is_middle: Bools
+
+    def __len__(self) -> int:
+        return len(self.instant)
+
+    def __getitem__(self, part: slice) -> "Spans":
+        return Spans(self.instant[part], self.share[part], self.hours[part], self.is_middle[part])
+
+    def during(self, window: Window) -> Bools:
+        """Before the start, where the dynamic mode warms up, all is as at the start."""
+        hours = np.maximum(self.hours, 0)
+        return (hours >= window.start_h) & (hours < (np.inf if window.end_h is None else window.end_h))
+
+
+def start_clock_h(scenario: Scenario) -> float:
+    start = scenario.time.start
+    return start.hour + start.minute / 60 + start.second / 3600
+
+
+def cut_instants(scenario: Scenario, start: int, stop: int) -> Spans:
+    """The spans of the instants from `start` up to `stop`."""
+    instant_h = scenario.period_s / scenario.instants / 3600
+    windows = (*scenario.outages, *scenario.traffic.hot_spots)
+    changes_h = np.array([edge for window in windows for edge in (window.start_h, window.end_h) if edge])
+    if scenario.traffic.daily_profile != "flat":
+        whole_hours = np.arange(np.floor(start * instant_h), stop * instant_h + 1)
+        changes_h = np.append(changes_h, whole_hours - start_clock_h(scenario) % 1)
+    inside_h = changes_h[(changes_h > start * instant_h) & (changes_h < stop * instant_h)]
+    cuts = np.round(inside_h / instant_h / _GRAIN) * _GRAIN
+    edges = np.union1d(np.arange(start, stop + 1), cuts.clip(start, stop))
+    first, last, instant = edges[:-1], edges[1:], np.floor(edges[:-1]).astype(np.int64)
+    is_middle = (first <= instant + 0.5) & (instant + 0.5 < last)
+    return Spans(instant, last - first, (first + last) / 2 * instant_h, is_middle)
