@@ -63,6 +63,10 @@ def test_neighbours_can_be_learnt_among_coordinates(write):
     assert network.edges.tolist() == [[0, 1], [2, 3], [4, 5]]
 
 
+def test_an_export_that_is_too_short_is_called_so(run, write):
+    assert "at least 12 times, not 8" in run("inspect", write(EXPORT[:48].to_csv(index=False)))[1]
+
+
 def test_wide_tables(write):
     paths = [write(pd.DataFrame(USERS, TIMES).to_csv(), f"{kpi} 2026.csv") for kpi in ("flow", "speed")]
     found = inspect_exports(paths)

@@ -127,3 +127,8 @@ def test_a_period_with_a_part_missing_is_unknown(read):
         1,
         0,
     ]
+
+
+def test_half_an_hour_alone_does_not_pass_for_an_hour(read):
+    with pytest.raises(InputError, match="No state is known"):
+        read(LONG[:6], resample="1h", sum=("x",))

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from pyproj import Geod
@@ -197,3 +198,9 @@ def test_spellings_of_degrees(read, write, text):
     bearing, _, true_m = Geod(ellps="WGS84").inv(-70.5, -33.25, -70.51, -33.26)
     assert np.linalg.norm(second - first) == pytest.approx(true_m, rel=1e-4)
     assert np.degrees(np.arctan2(*(second - first))) == pytest.approx(bearing, abs=0.1)
+
+
+def test_a_matrix_in_pandas(read):
+    matrix = pd.DataFrame([[0, 0, 0], [1, 0, 0], [0, 0, 0]], index=list("CBA"), columns=list("ABC"))
+    for given in (matrix, matrix.reset_index(drop=True)):
+        assert pairs(read_network(read(KPIS), neighbours_file=given)[0]) == {"AB"}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cellfield.cli.analyze import DayFirst, Decimal, Encoding, Sheet, Timezone
 from cellfield.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,21 +18,17 @@ _COLUMNS_SHOWN = 200
 _ITEMS_SHOWN = 3
 
 
-def _option(metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
-
-
 def inspect(
     files: Annotated[
         list[Path], typer.Argument(metavar="FILES", help="Exports, and any lists of cells or neighbours.")
     ],
-    time: Annotated[str | None, _option("COL", "The time column, if the guess is wrong.")] = None,
-    cell: Annotated[str | None, _option("COL", "The cell's id columns, if the guess is wrong.")] = None,
-    day_first: Annotated[bool | None, _option("", "As for analyze.", "--day-first/--month-first")] = None,
-    decimal: Annotated[str | None, _option("MARK", "As for analyze.")] = None,
-    timezone: Annotated[str | None, _option("ZONE", "As for analyze.")] = None,
-    encoding: Annotated[str | None, _option("NAME", "As for analyze.")] = None,
-    sheet: Annotated[str | None, _option("NAME", "As for analyze.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="COL", help="The time, if the guess is wrong.")] = None,
+    cell: Annotated[str | None, typer.Option(metavar="COL", help="The id, if the guess is wrong.")] = None,
+    day_first: DayFirst = None,
+    decimal: Decimal = None,
+    timezone: Timezone = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
 ) -> None:
     """Show what exports hold, and an analyze command to try."""
     options = {name: value for name, value in locals().items() if name != "files"}
@@ -39,6 +36,7 @@ def inspect(
         raise InputError('--decimal must be "." or ",".')
 
     from cellfield.cli.terminal import print_line
+    from cellfield.estimation.holdout import MIN_SNAPSHOTS
     from cellfield.tables import inspect_exports
 
     found = inspect_exports(files, **options)
@@ -55,7 +53,12 @@ def inspect(
         print_line(note, "Note:")
     if found.problem and found.kpis:
         raise InputError(found.problem)
-    print_line(found.problem or _command(found), "" if found.problem else "Try:\n")
+    if found.observations and (n_times := len(found.observations.times)) < MIN_SNAPSHOTS:
+        print_line(f"A fit takes at least {MIN_SNAPSHOTS} times, not {n_times}. With a longer export, try:")
+    else:
+        print_line(found.problem or "Try:")
+    if not found.problem:
+        print_line(_command(found))
 
 
 def _facts(found: "Inspection", read: "Observations") -> dict[str, str]:

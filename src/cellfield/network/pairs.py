@@ -90,10 +90,12 @@ def facing(positions_m: Floats, azimuths_deg: Floats, carriers: Ints, count: int
 
     _check_count(count)
     known = np.isfinite(positions_m).all(axis=1)
-    check_size(int(known.sum()) * min(count, int(known.sum())) // 2, len(known), "Choose fewer neighbours.")
+    check_size(
+        int(known.sum()) * min(count, int(known.sum())) // 2, len(positions_m), "Choose fewer neighbours."
+    )
     angles = np.radians(azimuths_deg)
     headings = np.nan_to_num(np.column_stack([np.sin(angles), np.cos(angles)]))
-    place_of = np.full(len(known), -1)
+    place_of = np.full(len(positions_m), -1)
     place_of[known] = np.unique(positions_m[known], axis=0, return_inverse=True)[1]
     found = [within_sites(place_of, "Check that cells do not share a placeholder position.")]
     for carrier in np.unique(carriers[known]):

@@ -261,7 +261,11 @@ def _from_frame(frame: Any) -> pl.LazyFrame:
     if not hasattr(frame, "reset_index"):
         raise InputError(f"Expected a path, or a Polars or pandas frame, not {type(frame).__name__}.")
     # Column by column, because polars.from_pandas needs PyArrow.
-    frame = frame.reset_index(drop=not set(frame.index.names) - {None, *frame.columns})
+    is_unnamed = list(frame.index.names) == [None]
+    is_row_number = is_unnamed and frame.index.dtype.kind in "iu"
+    frame = frame.reset_index(
+        drop=is_row_number or (not is_unnamed and set(frame.index.names) <= {None, *frame.columns})
+    )
     columns = []
     for name, (_, column) in zip(distinct(map(str, frame.columns)), frame.items(), strict=True):
         values = column.to_numpy()

@@ -48,7 +48,8 @@ def read_growths(file: Any, cells: Sequence[str]) -> dict[str, float]:
     place = f'Column "{header}" of {table.name}'
     if len(unread := texts[header].filter(values.is_null() & texts[header].str.contains(r"\w"))):
         raise InputError(f'{place} holds "{unread[0]}", which is no number. Leave it blank for no growth.')
-    in_percent = bool(re.search(_PERCENT, header.lower()) or texts[header].str.contains(_PERCENT).any())
+    has_signs = bool(texts[header].str.contains(_PERCENT).any())
+    in_percent = has_signs or bool(re.search(_PERCENT, header.lower()))
     rows = pl.DataFrame({"cell": ids, "value": values}).drop_nulls().unique(maintain_order=True)
     if rows.is_empty():
         raise InputError(f"{place} holds no growth.")
@@ -60,6 +61,12 @@ def read_growths(file: Any, cells: Sequence[str]) -> dict[str, float]:
         raise InputError(
             f"{place} holds {numbers[abs(numbers).argmax()]:g}, which could be a fraction, a factor or a "
             'percentage. Write percent signs, or name the column "growth %" or "factor".'
+        )
+    # A spreadsheet shows 20% and stores 0.2.
+    if in_percent and not has_signs and 0 < abs(numbers).max() <= 2:
+        raise InputError(
+            f"{place} holds {numbers[abs(numbers).argmax()]:g}, which could be a fraction or a percentage. "
+            'Write percent signs or, for fractions, name the column "growth".'
         )
     growths = numbers / (100 if in_percent else 1) - is_factor
     return dict(zip(rows["cell"], growths.tolist(), strict=True))

@@ -40,7 +40,7 @@ def as_long(tables: Sequence[Table], source: Source, wanted: set[str], notes: li
 
 def looks_wide(table: Table) -> bool:
     """Whether the first column seldom repeats, and the later ones hold numbers."""
-    sample = table.sample[:, :50].cast(pl.String)
+    sample = table.sample[:, :50].select(~pl.selectors.nested()).cast(pl.String)
     has_words = any(column.str.contains(r"\pL.*\d|\d[-/:].*\d").any() for column in sample[:, 2:])
     return sample.width > 2 and not has_words and sample[:, 0].n_unique() > 0.9 * sample.height
 

@@ -85,7 +85,14 @@ def _matrix(
             folded.intersection(map(fold, frame.select(as_text(header, table).drop_nulls()).to_series()))
         )
 
-    if frame.height == frame.width > 3 and matcher.known.issuperset(table.headers):
+    is_square = frame.height == frame.width and matcher.known.issuperset(table.headers)
+    # A list without headers starts with cells too. If the ids are numbers, only its shape tells it apart.
+    if (
+        is_square
+        and not frame[:, -1].has_nulls()
+        and (frame.width > 3 or not table.headers[0].isdigit())
+        and frame[:, 0].cast(pl.String).str.contains(r"^\s*[\d.,]+\s*$").all()
+    ):
         down, across = pl.Series(table.headers), table.headers
     else:
         labels = [h for h in table.headers if h not in matcher.known and not re.fullmatch(_UNNAMED, h)][:2]

@@ -69,6 +69,8 @@ def read_observations(inputs: Any, source: Source, *, classifier: Classifier | N
             times, list(values.values()), first, methods, length_s, codes["text"].texts()
         )
     loads = values.get("load")
+    if length_s and all(np.all(np.isnan(kept) | (kept == UNKNOWN)) for kept in values.values()):
+        raise InputError(f"No state is known: no {source.resample} period has all of its rows and values.")
     if loads is not None and np.isnan(loads).all():
         raise InputError(f"--load: `{source.load}` is not a number in any row. {_first_values(first)}")
     if loads is not None:

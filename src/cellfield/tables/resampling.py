@@ -87,9 +87,11 @@ def resample(
         raw: for each of `rows.inputs`, (T, N) floats. A text is its place in `texts`.
     """
     step = usual_step(times)
-    if times.dtype.kind != "M":
-        raise InputError("--resample needs dates and hours, but the time column is a plain counter.")
-    step_s = length_s if step is None else int(np.asarray(step).astype(np.int64))
+    if times.dtype.kind != "M" or step is None:
+        raise InputError(
+            "--resample needs dates and hours, and at least two times to show the data's period."
+        )
+    step_s = int(np.asarray(step).astype(np.int64))
     if length_s % step_s:
         raise InputError(
             f"--resample must be a whole multiple of the data's period, {step_s / 60:g} minutes."
@@ -103,7 +105,8 @@ def resample(
         known = [~np.isnan(part) for part in parts]
         # Cells may report at different periods, and only in some hours of the day.
         n_rows = np.add.reduceat(np.any(known, axis=0), first, dtype=np.int32)
-        n_expected = n_rows.max(axis=0).clip(1)
+        most = n_rows.max(axis=0).clip(1)
+        n_expected = np.where((n_rows == most).sum(axis=0) > 1, most, length_s // step_s)
         columns = []
         for need, part, is_known in zip(rows.inputs, parts, known, strict=True):
             n_known = np.add.reduceat(is_known, first, dtype=np.int32)

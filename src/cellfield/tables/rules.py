@@ -142,7 +142,9 @@ def _as_sql(text: str, option: str) -> str:
     """A rule with SQL's own operators. What SQL would read in an unmeant way is refused."""
     parts = re.split(_QUOTED, re.sub('“([^“”"]*)”(?=([^"]*"[^"]*")*[^"]*$)', r'"\1"', text))
     for code in parts[::2]:
-        if day := re.search(r"(?<![\w.])(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})(?![\d.])", code):
+        if day := re.search(
+            r"(?<![\w.])(20\d\d([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(?:20\d\d))(?![\d.])", code
+        ):
             raise InputError(
                 f"{option}: put the date {day[0]} in single quotes, and write it like '2026-04-03'."
             )
