@@ -77,7 +77,10 @@ def test_the_saved_scenario_repeats_the_run_and_names_stay_text(run):
         (["--seed=-1", "--out=a.csv"], "seed must be"),
         (["--out=a.xlsx"], ".csv or .parquet"),
         (["--out=mine.csv"], "would be overwritten"),
-        (["--set=sites_file=mine.cells.csv", "--out=mine.cells.csv"], "would be overwritten"),
+        (
+            ["--set=rings=2", "--set=sites_file=mine.cells.csv", "--out=mine.cells.csv"],
+            "would be overwritten",
+        ),
         (["absent.toml", "--out=a.csv"], "Cannot read the scenario"),
     ],
 )

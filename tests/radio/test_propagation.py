@@ -62,8 +62,9 @@ def test_a_model_beyond_its_range_is_flagged():
 @pytest.mark.parametrize("elements", [1, 10])
 def test_the_antenna_pattern_follows_its_formula(elements):
     positions_m = np.random.default_rng(0).uniform(-400, 400, (2000, 2))
-    settings = BARE | {"elements": elements, "vertical_beamwidth_deg": 10 if elements == 1 else 65}
-    found = gains_db(settings | {"sectors": 3}, positions_m) - gains_db(settings, positions_m)
+    settings = {"rings": 0, "min_coupling_loss_db": 0, "elements": elements}
+    settings["vertical_beamwidth_deg"] = 10 if elements == 1 else 65
+    found = gains_db(settings, positions_m) - gains_db(BARE, positions_m)
     off = (np.degrees(np.arctan2(*positions_m.T))[:, None] - [60, 180, 300] + 180) % 360 - 180
     dip = np.arctan2(28.5, np.hypot(*positions_m.T))[:, None]
     vertical = 12 * ((np.degrees(dip) - 6) / 10 if elements == 1 else np.degrees(dip) / 65) ** 2

@@ -1,10 +1,14 @@
+import json
+import re
+
 import numpy as np
 import polars as pl
 import pydantic
 import pytest
 
+from cellfield import write_simulation
 from cellfield.errors import CellfieldWarning, InputError
-from cellfield.radio import preset, simulate
+from cellfield.radio import Simulator, preset, simulate
 from cellfield.scenarios import open_scenario, parse_setting, read_scenario
 
 TWO_SERVICES = {"services": [{"name": "speech"}, {"name": "data"}]}
@@ -53,6 +57,7 @@ def test_overrides_make_a_changed_copy():
         ({"outages": [{"cells": ["s01a"]}]}, 'outages: there is no cell "s01a". The nearest is "S01A"'),
         ({"hot_spots": [{"x_m": 500_000, "users": 5}]}, "km from the nearest site"),
         ({"hot_spots": [{"service": "video", "users": 5}]}, 'service "video"'),
+        ({"hot_spots": [{"x_m": 5}]}, "no effect without users or share"),
         ({"users_per_cell": 1e7}, "Lower traffic.users_per_cell"),
     ],
 )
@@ -65,8 +70,8 @@ def test_a_file_starts_from_a_preset_and_finds_its_sites_beside_it(tmp_path):
     (tmp_path / "sites.csv").write_text("cell,x_m,y_m,azimuth,height,tilt\n007,500000,6700000,90,30,4\n")
     text = 'preset = "lte-macro"\n[layout]\nsites_file = "sites.csv"\n[traffic]\nscale = 2\n'
     (tmp_path / "plan.toml").write_text(text, encoding="utf-8-sig")
-    scenario = read_scenario(tmp_path / "plan.toml", {"tilt_deg": 3})
-    assert (scenario.traffic.scale, scenario.antenna.tilt_deg, scenario.mode) == (2, 3, "mean")
+    scenario = read_scenario(tmp_path / "plan.toml", {"gain_dbi": 3})
+    assert (scenario.traffic.scale, scenario.antenna.gain_dbi, scenario.mode) == (2, 3, "mean")
     assert [(cell.name, cell.y_m, cell.tilt_deg) for cell in scenario.layout.cells] == [("007", 6_700_000, 4)]
 
 
@@ -134,3 +139,107 @@ def test_a_real_citys_table_works_as_it_is(real_data):
     assert (
         np.isfinite(result["load"]).all() and result["served_mbps"].sum() > 0.9 * result["offered_mbps"].sum()
     )
+
+
+SECTOR = {"name": "a", "x_m": 0, "y_m": 0, "azimuth_deg": 0, "tilt_deg": 4, "power_dbm": 40, "users": 3}
+
+
+@pytest.mark.parametrize(
+    ("name", "context", "setting", "value"),
+    [
+        ("umts-macro", {}, "environment", "open"),
+        ("lte-macro", {}, "environment", "open"),
+        ("umts-macro", {}, "line_of_sight", "never"),
+        ("umts-macro", {}, "high_loss_share", 1),
+        ("umts-macro", {}, "omni_gain_dbi", 3),
+        ("umts-macro", {}, "max_cell_radius_m", 300),
+        ("umts-macro", {}, "holding_time_s", 30),
+        ("umts-macro", {}, "step_s", 2),
+        ("umts-macro", {"mode": "dynamic"}, "instants", 2),
+        ("umts-macro", {"sectors": 1}, "tilt_deg", 12),
+        ("umts-macro", {"sectors": 1}, "gain_dbi", 5),
+        ("umts-macro", {"shadowing_sd_db": 0}, "shadowing_distance_m", 5),
+        ("lte-macro", {}, "instants", 10),
+        ("lte-macro", {}, "speed_kmh", 100),
+        ("lte-macro", {"layout.cells": [SECTOR]}, "rings", 3),
+        ("lte-macro", {"layout.cells": [SECTOR]}, "tilt_deg", 2),
+        ("lte-macro", {"layout.cells": [SECTOR]}, "cell_power_dbm", 43),
+        ("lte-macro", {"layout.cells": [SECTOR]}, "users_per_cell", 4),
+    ],
+)
+def test_a_change_is_refused_if_it_changes_nothing(name, context, setting, value):
+    before = preset(name).with_settings(context if "layout.cells" in context else context | {"rings": 0})
+    with pytest.raises(InputError, match=rf"\.{setting} has no effect"):
+        before.with_settings({setting: value})
+    assert simulate(before.with_any_settings({setting: value}), 2).table().equals(simulate(before, 2).table())
+
+
+def test_a_files_setting_must_have_an_effect_with_or_without_the_changes(tmp_path):
+    file = tmp_path / "plan.toml"
+    file.write_text('antenna.tilt_deg = 9\npropagation.environment = "open"\n')
+    with pytest.raises(InputError, match="environment has no effect"):
+        read_scenario(file)
+    assert read_scenario(file, {"model": "cost-231", "sectors": 1}).propagation.environment == "open"
+
+
+def test_a_saved_scenario_reruns_though_its_preset_has_settings_without_effect(tmp_path):
+    scenario = preset("lte-macro").with_settings(rings=0, sectors=1, model="3gpp-macro")
+    late = scenario.with_settings(outages=[{"cells": ["S1"], "start_h": 2}])
+    written = write_simulation(late, 2, tmp_path / "a.csv")
+    assert simulate(read_scenario(written.paths["scenario"]), 2).table().equals(simulate(scenario, 2).table())
+    assert "outages that start later had no effect" in written.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("azimuth", "height"),
+    [("Antenna Direction", "Ant Ht"), ("ANT_AZIMUTH_DEG", "Antenna Height (m)"), ("天线方位角", "天线高度")],
+)
+def test_headers_may_name_the_antenna_and_unused_columns_are_named(azimuth, height):
+    columns = {"Cell": "a", "x_m": 0, "y_m": 0, azimuth: 120, height: 45, "RS Power": 15.2, "Pointing": 7}
+    (cell,), notes = cells_of(pl.DataFrame([columns]))
+    assert (cell.azimuth_deg, cell.height_m, cell.power_dbm) == (120, 45, None)
+    assert 'not used: "RS Power", "Pointing".' in notes and "of a reference signal" in notes
+
+
+def test_a_tables_site_ids_are_kept():
+    table = pl.DataFrame(
+        {"cell": list("abcd"), "Site ID": ["007", None, "S3", None], "x_m": [0, 0, 500, 900], "y_m": [0] * 4}
+    )
+    scenario = open_scenario(None, {"sites_file": table}, "lte-macro").scenario
+    assert Simulator(scenario).cell_table()["site"].to_list() == ["007", "007", "S3", "d"]
+
+
+def test_each_carrier_has_its_own_maps(tmp_path):
+    cells = [
+        {"name": name, "x_m": x_m, "y_m": 0, "carrier": carrier}
+        for name, x_m, carrier in [("a", 0, "800"), ("b", 0, "1800"), ("c", 600, "1800")]
+    ]
+    scenario = preset("lte-macro").with_settings({"layout.cells": cells})
+    page = write_simulation(scenario, 1, tmp_path / "a.csv").paths["report"].read_text("utf-8")
+    start = re.search(r'"server":(?=\{"data")', page).end()
+    figure = json.JSONDecoder().raw_decode(page, start)[0]
+    shown = {}
+    for button in figure["layout"]["updatemenus"][0]["buttons"]:
+        heat = figure["data"][button["args"][0]["visible"].index(True)]
+        shown[button["label"]] = {name for row in heat["text"] for name in row} - {""}
+    assert shown == {"Carrier 1800: 2 cells": {"b", "c"}, "Carrier 800: 1 cell": {"a"}}
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "column"),
+    [
+        ("umts-macro", {"ul_sir_target_db": -20}, "ul_load"),
+        ("umts-macro", {"scale": 1.8}, "ul_load"),
+        ("lte-macro", {"scale": 0.1}, "load"),
+        ("lte-macro", {"scale": 20}, "load"),
+    ],
+)
+def test_the_suggested_rule_splits_the_run(tmp_path, name, changes, column):
+    written = write_simulation(preset(name).with_settings(changes, rings=1), 24, tmp_path / "a.csv")
+    limit = float(written.bad_rule.removeprefix(f"{column} > "))
+    assert 0.03 <= (pl.read_csv(tmp_path / "a.csv")[column] > limit).mean() <= 0.5
+
+
+def test_an_empty_network_gets_no_rule(tmp_path):
+    empty = preset("umts-macro").with_settings(rings=0, scale=0)
+    assert write_simulation(empty, 24, tmp_path / "a.csv").bad_rule is None

@@ -22,6 +22,13 @@ def simulate(
         Path | None, typer.Option(metavar="FILE", help="A .csv or .parquet file. Other outputs go beside it.")
     ] = None,
     mobiles: Annotated[bool, typer.Option("--mobiles", help="Also write a row for each user.")] = False,
+    calibrator: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Calibrate the counters, and give each cell's risk of congestion."),
+    ] = None,
+    congested: Annotated[
+        str | None, typer.Option(metavar="RULE", help="With --calibrator. By default, a load above 0.8.")
+    ] = None,
 ) -> None:
     """Simulate a UMTS, LTE or NR network, and write its counters.
 
@@ -32,12 +39,18 @@ def simulate(
     if out is None:
         raise InputError("--out is needed: name a .csv or .parquet file for the counters.")
 
-    from cellfield.cli.terminal import print_line, progress_bars
+    from cellfield.cli.terminal import print_findings, print_line, progress_bars
+    from cellfield.estimation.holdout import MIN_SNAPSHOTS
     from cellfield.report.simulation_outputs import write_simulation
     from cellfield.report.simulation_page import headline_figures
     from cellfield.scenarios import open_scenario, parse_setting
 
     given = open_scenario(scenario, dict(map(parse_setting, changes or [])), preset)
+    loaded = None
+    if calibrator:
+        from cellfield.planning import Calibrator
+
+        loaded = Calibrator.load(calibrator)
     with progress_bars() as progress:
         progress("Simulating", 0)
         written = write_simulation(
@@ -47,18 +60,25 @@ def simulate(
             seed,
             mobiles=mobiles,
             progress=lambda share: progress("Simulating", share),
-            inputs=given.files,
+            inputs=[*given.files, *filter(None, [calibrator])],
+            calibrator=loaded,
+            congested=congested,
             notes=given.notes,
         )
     paths = written.paths
     print_line(f"{snapshots:,} snapshots of {written.n_cells:,} cells, in {paths['counters']}", "Simulated")
     for heading, text in headline_figures(written.summary):
         print_line(text, f"{heading}:")
+    if written.forecast:
+        print_findings(written.forecast.findings)
+        print_line(str(paths["risk"]), "Each cell's risk:")
     for note in written.notes:
         print_line(note, "Note:")
     print_line(str(paths["report"]), "Report:")
-    is_umts = given.scenario.technology == "umts"
-    load, rule = ("offered_users", "ul_load > 0.6") if is_umts else ("offered_mbps", "load > 0.8")
+    if written.bad_rule is None or snapshots < MIN_SNAPSHOTS:
+        print_line(f"The run needs {MIN_SNAPSHOTS} snapshots or more, and loads that vary.", "To analyse:")
+        return
+    load, rule = "offered_users" if given.scenario.technology == "umts" else "offered_mbps", written.bad_rule
     counters, cells, neighbours = (
         shlex.quote(str(paths[role])) for role in ("counters", "cells", "neighbours")
     )

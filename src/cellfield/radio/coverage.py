@@ -24,15 +24,15 @@ class Survey(NamedTuple):
 
 
 class Raster(NamedTuple):
-    """A survey of (rows, columns) pixels. Far from every site, the cell is -1 and the values are NaN."""
+    """A survey of (rows, columns) pixels. Far from its sites, the cell is -1 and the values are NaN."""
 
     x_m: Floats
     y_m: Floats
     survey: Survey
 
 
-def survey(world: World, positions_m: Floats) -> Survey:
-    """Survey (P, 2) places. The path is out of sight, unless `line_of_sight` is "always"."""
+def survey(world: World, positions_m: Floats, only_carrier: int | None = None) -> Survey:
+    """Survey (P, 2) places on one carrier or all, out of sight unless `line_of_sight` is "always"."""
     scenario, cells, n_places = world.scenario, world.cells, len(positions_m)
     local_m, firsts = positions_m - cells.origin_m, cells.first_of_site
     places = np.zeros((DEPTH + 1, n_places), dtype=np.float32)
@@ -42,7 +42,7 @@ def survey(world: World, positions_m: Floats) -> Survey:
     instant = np.zeros(n_places, dtype=np.int64)
     site: Ints = instant
     best, signal_w, others_w = np.full(n_places, -1), np.zeros(n_places), np.zeros(n_places)
-    for carrier in range(cells.carrier.max() + 1):
+    for carrier in range(cells.carrier.max() + 1) if only_carrier is None else [only_carrier]:
         if len(world.channel.hearing.heard) > 1:
             site = cells.site[cells.nearest(firsts[cells.carrier[firsts] == carrier], local_m, 1)[0][:, 0]]
         links = world.channel.link(places, site, instant, power_w[None], None)
@@ -50,8 +50,8 @@ def survey(world: World, positions_m: Floats) -> Survey:
     return Survey(best, 10 * np.log10(signal_w) + 30, 10 * np.log10(signal_w / (others_w + floor_w)))
 
 
-def raster(world: World, pixels: int = 280) -> Raster:
-    """Survey the whole network, with this many pixels along its longer side."""
+def raster(world: World, carrier: int, pixels: int = 280) -> Raster:
+    """Survey one carrier, with this many pixels along the whole network's longer side."""
     cells, layout = world.cells, world.scenario.layout
     margin_m = (
         reach_m(world.scenario) if layout.cells else layout.site_spacing_m * (0.6 + layout.jitter_share)
@@ -61,9 +61,9 @@ def raster(world: World, pixels: int = 280) -> Raster:
     step_m = (high_m - low_m).max() / pixels
     x_m, y_m = (np.arange(low + step_m / 2, high, step_m) for low, high in zip(low_m, high_m, strict=True))
     centres_m = np.stack(np.meshgrid(x_m, y_m), axis=-1)
-    near = np.asarray(KDTree(sites_m).query(centres_m)[0]) <= max(margin_m, step_m)
+    near = np.asarray(KDTree(sites_m[cells.carrier == carrier]).query(centres_m)[0]) <= max(margin_m, step_m)
     whole = Survey(np.full(near.shape, -1), np.full(near.shape, np.nan), np.full(near.shape, np.nan))
-    whole.cell[near], whole.level_dbm[near], whole.sinr_db[near] = survey(world, centres_m[near])
+    whole.cell[near], whole.level_dbm[near], whole.sinr_db[near] = survey(world, centres_m[near], carrier)
     return Raster(x_m, y_m, whole)
 
 

@@ -29,6 +29,24 @@ def overridden(model: _Model, changes: Mapping[str, Any], unused: str) -> _Model
     return validated(type(model), settings)
 
 
+def looked_up(model: BaseModel, key: str, unused: str) -> tuple[str, Any]:
+    """The whole name and the value of a key, as `overridden` understands it."""
+    path: list[str] = []
+    value: Any = model.model_dump()
+    for part in _full_path(type(model), key, unused):
+        if isinstance(value, tuple) and all(isinstance(item, dict) for item in value):
+            value = {str(item.get("name", number)): item for number, item in enumerate(value)}
+            if len(value) == 1 and part not in value:
+                path += list(value)
+                value = value[path[-1]]
+        if not isinstance(value, dict) or part not in value:
+            choices = [".".join([*path, name]) for name in value] if isinstance(value, dict) else []
+            raise InputError(f'The scenario has no setting "{key}". {nearest_choice(key, choices)}'.strip())
+        path.append(part)
+        value = value[part]
+    return ".".join(path), value
+
+
 def _section(kind: type[BaseModel], name: str) -> type[BaseModel] | None:
     """The kind of section that a setting holds, alone or in a list."""
     annotation = kind.model_fields[name].annotation if name in kind.model_fields else None

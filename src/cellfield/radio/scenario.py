@@ -16,7 +16,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from cellfield.radio.overrides import overridden, validated
+from cellfield.radio.idle import refuse_idle_changes
+from cellfield.radio.overrides import looked_up, overridden, validated
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0, le=1e7)]
@@ -45,6 +46,7 @@ class Cell(Section):
     """A cell of a real network. With no azimuth it is omnidirectional; other blanks take the defaults."""
 
     name: str
+    site: str | None = None
     x_m: Coordinate
     y_m: Coordinate
     azimuth_deg: float | None = Field(default=None, ge=-360, le=360)
@@ -141,6 +143,12 @@ class HotSpot(Window):
     share: Share = 0
     service: str | None = None
 
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if not self.model_fields_set & {"users", "share"}:
+            raise ValueError("a hot spot has no effect without users or share")
+        return self
+
 
 class Outage(Window):
     cells: tuple[str, ...] = Field(min_length=1)
@@ -236,17 +244,28 @@ class Scenario(Section):
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
         """A scenario from nested settings, as a TOML file has them. A mistake raises `InputError`."""
-        return validated(cls, settings)
+        scenario = validated(cls, settings)
+        refuse_idle_changes(cls(), scenario)
+        return scenario
 
     def with_settings(self, changes: Mapping[str, Any] | None = None, /, **named: Any) -> Self:
         """A copy with some settings changed.
 
         A key is dotted, as `umts.orthogonality` or `services.speech.activity`, or only the last part if
         that is unambiguous. A mapping given for a section changes only the settings that it names.
+        A change that can have no effect is refused.
         """
-        changes = {**(changes or {}), **named}
-        unused = "lte" if changes.get("technology", self.technology) == "umts" else "umts"
-        return overridden(self, changes, unused)
+        changed = self.with_any_settings({**(changes or {}), **named})
+        refuse_idle_changes(self, changed)
+        return changed
+
+    def with_any_settings(self, changes: Mapping[str, Any]) -> Self:
+        """Like `with_settings`, for a first round of changes that may take effect only after a second."""
+        return overridden(self, changes, _unused_section(changes.get("technology", self.technology)))
+
+    def setting(self, key: str) -> tuple[str, Any]:
+        """The whole dotted name and the value of one setting, whose key is as for `with_settings`."""
+        return looked_up(self, key, _unused_section(self.technology))
 
     @property
     def period_s(self) -> float:
@@ -295,3 +314,7 @@ class Scenario(Section):
             if spot.service not in (None, *names):
                 raise ValueError(f'a hot spot has the service "{spot.service}", which is not among {names}')
         return self
+
+
+def _unused_section(technology: str) -> str:
+    return "lte" if technology == "umts" else "umts"

@@ -148,9 +148,16 @@ class Simulator:
         cells, listed = self.world.cells, self.scenario.layout.cells
         x_m, y_m = (cells.positions_m + cells.origin_m).T
         digits = len(str(self.world.channel.n_masts))
+        sites = [f"S{mast + 1:0{digits}}" for mast in cells.mast]
+        if named := {mast: cell.site for mast, cell in zip(cells.mast, listed, strict=False) if cell.site}:
+            # A made-up name could be one that the table gives to another site.
+            sites = [
+                cell.site or named.setdefault(mast, cell.name)
+                for mast, cell in zip(cells.mast, listed, strict=True)
+            ]
         columns = {
             "cell": cells.names,
-            "site": [f"S{mast + 1:0{digits}}" for mast in cells.mast],
+            "site": sites,
             "x_m": x_m,
             "y_m": y_m,
             "azimuth_deg": cells.azimuth_deg,

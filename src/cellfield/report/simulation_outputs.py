@@ -4,32 +4,49 @@ import codecs
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 import tomli_w
 
+from cellfield.arrays import Floats
 from cellfield.compute import Progress
 from cellfield.errors import InputError
 from cellfield.files import check_writable, drafting
 from cellfield.radio import Scenario, Simulator
+from cellfield.radio.idle import idle_settings
 from cellfield.radio.simulator import unsettled_note
 from cellfield.radio.summary import Summary
 from cellfield.report.simulation_page import simulation_page
 from cellfield.report.spreadsheet import csv_bytes
+from cellfield.tables.suggestions import rule_on
+
+if TYPE_CHECKING:
+    from cellfield.planning import Calibration, Calibrator
 
 _BESIDE = ("scenario.toml", "cells.csv", "neighbours.csv", "summary.csv", "report.html")
-_REPEAT = "# Repeat with: cellfield simulate THIS_FILE --snapshots {snapshots} --seed {seed} --out FILE\n"
+_REPEAT = (
+    "# Repeat with: cellfield simulate THIS_FILE --snapshots {snapshots} --seed {seed}{more} --out FILE\n"
+)
 _STREAMED = {"counters", "network", "mobiles"}
+_LOADS_SAMPLED = 200_000
 
 
 @dataclass(frozen=True)
 class SimulationFiles:
-    """`paths` has "counters", "network", "cells", "neighbours", "summary", "scenario" and "report"."""
+    """`paths` has "counters", "network", "cells", "neighbours", "summary", "scenario" and "report".
+
+    With a calibrator it also has "risk", and there is a `forecast`. `bad_rule` is a rule on the load that
+    holds for some rows of this run but not for most, or None if there is no such rule.
+    """
 
     paths: dict[str, Path]
     n_cells: int
     summary: Summary
     notes: tuple[str, ...]
+    forecast: "Calibration | None"
+    bad_rule: str | None
 
 
 class _TableStream:
@@ -63,44 +80,96 @@ def write_simulation(
     progress: Progress | None = None,
     inputs: Iterable[Path] = (),
     notes: Iterable[str] = (),
+    calibrator: "Calibrator | None" = None,
+    congested: str | None = None,
 ) -> SimulationFiles:
     """Simulate into `out`, a .csv or .parquet file, and write the other tables and a page beside it.
 
     An earlier run of that name is replaced, but only once this one is complete. `inputs` are files that
-    must not be overwritten, and `notes` go on the page.
+    must not be overwritten, and `notes` go on the page. With a `calibrator`, the counters are those of
+    `forecast`, which holds them in memory, and each cell's risk of being `congested` is written too.
     """
-    paths = _paths(Path(out), mobiles, inputs)
-    simulator, folder = Simulator(scenario), paths["counters"].parent
-    blocks = simulator.blocks(snapshots, seed, mobiles=mobiles, progress=progress)
+    if congested and not calibrator:
+        raise InputError("--congested goes with --calibrator.")
+    paths = _paths(Path(out), mobiles, calibrator is not None, inputs)
+    folder, future = paths["counters"].parent, None
+    if calibrator:
+        # Here, so that a plain simulation does not wait for scikit-learn to load.
+        from cellfield.planning import forecast
+
+        future = forecast(
+            scenario, calibrator, snapshots, seed, congested=congested, mobiles=mobiles, progress=progress
+        )
+        scenario, changed = future.calibrated.scenario, ", ".join(calibrator.columns_.kpi_labels)
+        notes = [*notes, f"Calibrated to measurements: {changed}. The rest is as simulated.", *future.notes]
+    simulator = Simulator(scenario)
+    blocks = (
+        [future.calibrated]
+        if future
+        else simulator.blocks(snapshots, seed, mobiles=mobiles, progress=progress)
+    )
     summary, cells = Summary(scenario, snapshots), simulator.cell_table()
     is_ascii = all(
         name.isascii() for name in (*cells["cell"], *(service.name for service in scenario.services))
     )
     time = pl.col("time").dt.strftime("%F %T%.f") if Path(out).suffix.lower() == ".csv" else pl.col("time")
+    load, loads = "ul_load" if scenario.technology == "umts" else "load", list[Floats]()
+    sampler, sampled_share = np.random.default_rng(0), _LOADS_SAMPLED / (snapshots * cells.height)
     with drafting(folder, [path.name for path in paths.values()]) as scratch:
         drafts = {role: scratch / path.name for role, path in paths.items()}
         streams = {role: _TableStream(drafts[role], is_ascii) for role in drafts.keys() & _STREAMED}
         for block in blocks:
             summary.add(block)
+            loads.append(block[load][sampler.random(block[load].shape) < sampled_share])
             streams["counters"].append(block.table().with_columns(time))
             streams["network"].append(block.network().with_columns(time))
             if block.mobiles is not None:
                 streams["mobiles"].append(_exact_positions(block.mobiles, paths["mobiles"]))
         for stream in streams.values():
             stream.finish()
-        notes = [*notes, *simulator.world.notes]
+        notes = [*notes, *simulator.world.notes, *_late_notes(scenario, snapshots)]
         if summary.n_unsettled:
             notes.insert(0, unsettled_note(summary.n_unsettled, snapshots, scenario))
-        repeat = _REPEAT.format(snapshots=snapshots, seed=seed)
+        notes = list(dict.fromkeys(notes))
+        repeat = _REPEAT.format(snapshots=snapshots, seed=seed, more=" --calibrator FILE" if future else "")
+        if future and future.risk is not None:
+            drafts["risk"].write_bytes(csv_bytes(future.risk))
         for role, content in {
-            "scenario": (repeat + tomli_w.dumps(scenario.model_dump(exclude_none=True))).encode(),
+            "scenario": (repeat + _as_toml(scenario)).encode(),
             "cells": csv_bytes(_exact_positions(cells, paths["cells"])),
             "neighbours": csv_bytes(simulator.neighbour_table()),
             "summary": csv_bytes(summary.cells()),
-            "report": simulation_page(simulator, summary, snapshots, seed, notes).encode(),
+            "report": simulation_page(simulator, summary, snapshots, seed, notes, future).encode(),
         }.items():
             drafts[role].write_bytes(content)
-    return SimulationFiles(paths, cells.height, summary, tuple(notes))
+    return SimulationFiles(
+        paths, cells.height, summary, tuple(notes), future, _bad_rule(load, np.concatenate(loads))
+    )
+
+
+def _bad_rule(name: str, loads: Floats) -> str | None:
+    if not np.isfinite(loads).any():
+        return None
+    # An overload must not pass for a percentage.
+    return rule_on(name, np.minimum(loads, 1)) or rule_on(name, loads, is_share=False)
+
+
+def _late_notes(scenario: Scenario, snapshots: int) -> list[str]:
+    end_h = snapshots * scenario.period_s / 3600
+    return [
+        f"The run ends after {end_h:g} h, so {name} that start later had no effect."
+        for name, events in (("outages", scenario.outages), ("hot spots", scenario.traffic.hot_spots))
+        if any(event.start_h >= end_h for event in events)
+    ]
+
+
+def _as_toml(scenario: Scenario) -> str:
+    """Every setting that has an effect. The others would be refused when the file is read."""
+    settings = scenario.model_dump(exclude_none=True)
+    for section, name in idle_settings(scenario):
+        for part in settings[section] if section == "services" else [settings[section]]:
+            part.pop(name, None)
+    return tomli_w.dumps(settings)
 
 
 def _exact_positions(table: pl.DataFrame, path: Path) -> pl.DataFrame:
@@ -109,10 +178,11 @@ def _exact_positions(table: pl.DataFrame, path: Path) -> pl.DataFrame:
     return table.with_columns(fixed) if path.suffix.lower() == ".csv" else table
 
 
-def _paths(out: Path, mobiles: bool, inputs: Iterable[Path]) -> dict[str, Path]:
+def _paths(out: Path, mobiles: bool, risk: bool, inputs: Iterable[Path]) -> dict[str, Path]:
     if out.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f'--out must name a .csv or .parquet file, and not "{out}".')
     endings = [*_BESIDE, f"network{out.suffix}", *([f"mobiles{out.suffix}"] if mobiles else [])]
+    endings += ["risk.csv"] if risk else []
     beside = {ending.partition(".")[0]: out.with_name(f"{out.stem}.{ending}") for ending in endings}
     check_writable(out.parent, [path.name for path in (out, *beside.values())], inputs)
     present = [path for path in beside.values() if path.exists()]

@@ -1,7 +1,7 @@
 """The page of a simulation: its means, and maps of coverage, best server and load."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -12,9 +12,15 @@ from cellfield.radio.coverage import Raster, raster
 from cellfield.radio.summary import Summary
 from cellfield.report import charts
 from cellfield.report.page import render_page
+from cellfield.tables.headers import counted
+
+if TYPE_CHECKING:
+    from cellfield.planning import Calibration
 
 _CELLS_LISTED = 300
 _SITES_MARKED = 400
+# Each carrier adds about 2 MB to the page.
+_CARRIERS_MAPPED = 8
 _SERVER_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#7b8794")
 # The heading and format of each quantity that is shown.
 _QUANTITIES = {
@@ -47,25 +53,58 @@ def headline_figures(summary: Summary) -> list[tuple[str, str]]:
 
 
 def simulation_page(
-    simulator: Simulator, summary: Summary, snapshots: int, seed: int, notes: Sequence[str]
+    simulator: Simulator,
+    summary: Summary,
+    snapshots: int,
+    seed: int,
+    notes: Sequence[str],
+    forecast: "Calibration | None",
 ) -> str:
-    scenario, cells, pixels = simulator.scenario, summary.cells(), raster(simulator.world)
+    scenario, cells = simulator.scenario, summary.cells()
     load = "ul_load" if scenario.technology == "umts" else "load"
-    server, loads = pixels.survey.cell, cells[load].cast(pl.Float64).to_numpy()
-    sites_km = simulator.cell_table().select("x_m", "y_m").unique(maintain_order=True).to_numpy() / 1000
+    loads, carrier = cells[load].cast(pl.Float64).to_numpy(), simulator.world.cells.carrier
+    sizes = np.bincount(carrier)
+    mapped = np.argsort(-sizes, kind="stable")[:_CARRIERS_MAPPED]
+    layers = [_carrier_traces(simulator, int(number), loads) for number in mapped]
+    labels = dict(zip(carrier, (cell.carrier or "not given" for cell in scenario.layout.cells), strict=False))
+    choices = [f"Carrier {labels.get(number)}: {counted(sizes[number], 'cell')}" for number in mapped]
+    figures = {name: _map([layer[name] for layer in layers], choices) for name in layers[0]}
+    return render_page(
+        "simulation.html",
+        f"Simulated {scenario.technology.upper()} network",
+        figures,
+        scenario=scenario,
+        snapshots=snapshots,
+        seed=seed,
+        notes=notes,
+        forecast=forecast,
+        n_cells=cells.height,
+        n_carriers=len(sizes),
+        n_mapped=len(mapped),
+        headlines=headline_figures(summary),
+        cells=cells.sort(load, descending=True, nulls_last=True).head(_CELLS_LISTED),
+        columns=[("cell", "Cell", None), *((name, *shown) for name, shown in _QUANTITIES.items())],
+    )
+
+
+def _carrier_traces(simulator: Simulator, carrier: int, loads: Floats) -> dict[str, list[charts.Trace]]:
+    """What each map shows of one carrier."""
+    cells, pixels = simulator.world.cells, raster(simulator.world, carrier)
+    server, firsts = pixels.survey.cell, cells.first_of_site
+    sites_km = (cells.positions_m[firsts[cells.carrier[firsts] == carrier]] + cells.origin_m) / 1000
     n_colours = len(_SERVER_COLOURS)
     bands = [[(n + edge) / n_colours, colour] for n, colour in enumerate(_SERVER_COLOURS) for edge in (0, 1)]
-    names = np.array([*map(charts.plain, cells["cell"]), ""])
+    names = np.array([*map(charts.plain, cells.names), ""])
 
-    def drawn(values: Floats, unit: str, **style: Any) -> charts.Figure:
-        return _map(pixels, np.where(server >= 0, values, np.nan), sites_km, unit, style)
+    def drawn(values: Floats, unit: str, **style: Any) -> list[charts.Trace]:
+        return _traces(pixels, np.where(server >= 0, values, np.nan), sites_km, unit, style)
 
     named = {"text": names[server].tolist()}
-    figures = {
+    return {
         "coverage": drawn(pixels.survey.level_dbm, "dBm", colorscale="Viridis"),
         "sinr": drawn(pixels.survey.sinr_db, "dB", colorscale="Cividis"),
         "server": drawn(
-            _colour_numbers(pixels, cells.height)[server],
+            _colour_numbers(pixels, len(cells))[server],
             "",
             colorscale=bands,
             zmin=-0.5,
@@ -84,22 +123,29 @@ def simulation_page(
             **named,
         ),
     }
-    return render_page(
-        "simulation.html",
-        f"Simulated {scenario.technology.upper()} network",
-        figures,
-        scenario=scenario,
-        snapshots=snapshots,
-        seed=seed,
-        notes=notes,
-        n_cells=cells.height,
-        headlines=headline_figures(summary),
-        cells=cells.sort(load, descending=True, nulls_last=True).head(_CELLS_LISTED),
-        columns=[("cell", "Cell", None), *((name, *shown) for name, shown in _QUANTITIES.items())],
-    )
 
 
-def _map(pixels: Raster, values: Floats, sites_km: Floats, unit: str, style: dict[str, Any]) -> charts.Figure:
+def _map(layers: list[list[charts.Trace]], choices: list[str]) -> charts.Figure:
+    """The traces of the first carrier, with a menu for any others."""
+    owners = [number for number, layer in enumerate(layers) for _ in layer]
+    traces = [trace | {"visible": number == 0} for number, layer in enumerate(layers) for trace in layer]
+    buttons = [
+        {
+            "label": charts.plain(choice),
+            "method": "restyle",
+            "args": [{"visible": [o == number for o in owners]}],
+        }
+        for number, choice in enumerate(choices)
+    ]
+    menu = {"buttons": buttons, "x": 0, "xanchor": "left", "y": 1.01, "yanchor": "bottom"}
+    east, north = {"title": {"text": "km east"}}, {"title": {"text": "km north"}, "scaleanchor": "x"}
+    menus = [menu] if len(layers) > 1 else []
+    return charts.figure(traces, east, north, showlegend=False, updatemenus=menus) | {"height_px": 460}
+
+
+def _traces(
+    pixels: Raster, values: Floats, sites_km: Floats, unit: str, style: dict[str, Any]
+) -> list[charts.Trace]:
     heat: charts.Trace = {
         "type": "heatmap",
         "x": charts.numbers(pixels.x_m / 1000),
@@ -112,9 +158,7 @@ def _map(pixels: Raster, values: Floats, sites_km: Floats, unit: str, style: dic
     x_km, y_km = map(charts.numbers, sites_km.T)
     marker = {"color": charts.INK, "size": 6, "symbol": "triangle-up"}
     sites = {"x": x_km, "y": y_km, "mode": "markers", "marker": marker, "hoverinfo": "skip"}
-    east, north = {"title": {"text": "km east"}}, {"title": {"text": "km north"}, "scaleanchor": "x"}
-    traces: list[charts.Trace] = [heat | style, sites] if len(sites_km) <= _SITES_MARKED else [heat | style]
-    return charts.figure(traces, east, north, showlegend=False) | {"height_px": 460}
+    return [heat | style, sites] if len(sites_km) <= _SITES_MARKED else [heat | style]
 
 
 def _colour_numbers(pixels: Raster, n_cells: int) -> Floats:

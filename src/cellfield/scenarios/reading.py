@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from cellfield.errors import CellfieldWarning, InputError
 from cellfield.radio import Scenario, preset
+from cellfield.radio.idle import refuse_idle_changes
 from cellfield.scenarios.sites import read_cells
 
 _SITE_KEYS = ("sites_file", "layout.sites_file")
@@ -46,17 +47,22 @@ def open_scenario(
         raise InputError(
             f'"{file}" starts from the preset "{named}", so it cannot start from "{preset_name}".'
         )
-    scenario = preset(str(named or preset_name)) if named or preset_name else Scenario()
+    base = preset(str(named or preset_name)) if named or preset_name else Scenario()
     sites: Any = None
+    names_sites = settings
     if (listed := _take_sites_file(settings)) is not None:
         sites = files[0].parent / Path(str(listed)).expanduser()
     if (listed := _take_sites_file(changes)) is not None:
+        names_sites = changes
         sites = Path(str(listed)).expanduser() if isinstance(listed, str | Path | int | float) else listed
     notes: list[str] = []
     if sites is not None:
-        changes["layout.cells"] = read_cells(sites, notes)
+        names_sites["layout.cells"] = read_cells(sites, notes)
         files += [sites] if isinstance(sites, Path) else []
-    return ScenarioInput(scenario.with_settings(settings).with_settings(changes), tuple(files), tuple(notes))
+    filed = base.with_any_settings(settings)
+    scenario = filed.with_settings(changes)
+    refuse_idle_changes(base, filed, scenario)
+    return ScenarioInput(scenario, tuple(files), tuple(notes))
 
 
 def parse_setting(text: str) -> tuple[str, Any]:

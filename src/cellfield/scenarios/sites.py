@@ -10,6 +10,7 @@ import polars as pl
 from cellfield.errors import InputError
 from cellfield.radio.overrides import validated
 from cellfield.radio.scenario import Cell
+from cellfield.tables import guesses
 from cellfield.tables.coordinates import COORDINATE_NAMES, read_positions
 from cellfield.tables.files import Opener, Table
 from cellfield.tables.headers import bare, counted, examples, find_usual, fold
@@ -24,16 +25,22 @@ _CARRIERS = (
     "carrier earfcn earfcndl dlearfcn uarfcn uarfcndl dluarfcn nrarfcn arfcn 频点 frequency frequencymhz band"
 )
 _NUMBERS = {
-    "azimuth_deg": "azimuthdeg azimuth antennaazimuth azi az bearing direction dir 方位角 方向角",
-    "height_m": "heightm height antennaheight antennaheightm antheight heightagl heightft 挂高 天线挂高 站高",
-    "tilt_deg": "tiltdeg totaltilt totletilt totaldowntilt tilt downtilt 总下倾角 下倾角",
-    "electrical": "electricaltilt electricaldowntilt electtilt electilt etilt edt 电下倾角 电子下倾角",
-    "mechanical": "mechanicaltilt mechanicaldowntilt mechtilt mtilt mdt 机械下倾角",
-    "gain_dbi": "gaindbi antennagaindbi antennagain gain",
-    "power_dbm": "powerdbm maxpowerdbm txpowerdbm powerw maxpowerw txpowerw maxpower txpower power",
-    "radius_m": "radiusm cellradiusm",
+    "azimuth_deg": "azimuth azim azi az bearing direction dir orientation heading 方位角 方向角",
+    "height_m": "height ht hgt heightagl agl centerline 挂高 站高 高度",
+    "tilt_deg": "totaltilt totletilt totaldowntilt tilt downtilt 总下倾角 下倾角",
+    "electrical": "electricaltilt electricaldowntilt electtilt electilt elecdowntilt etilt edt "
+    "电下倾角 电子下倾角",
+    "mechanical": "mechanicaltilt mechanicaldowntilt mechtilt mechdowntilt mtilt mdt 机械下倾角",
+    "gain_dbi": "gain 增益",
+    "power_dbm": "power maxpower txpower maxtxpower transmitpower totalpower",
+    "radius_m": "radiusm",
     "users": "users meanusers",
 }
+# A header may have one of these before its name, and one of the units after it.
+_OWNERS = ("", "antenna", "ant", "cell", "sector", "天线")
+_UNITS = {"azimuth_deg": "deg degrees", "height_m": "m ft feet", "gain_dbi": "dbi", "power_dbm": "dbm w"}
+_UNITS |= dict.fromkeys(("tilt_deg", "electrical", "mechanical"), _UNITS["azimuth_deg"])
+_PILOT_POWER = r"(rs|refsig(nal)?|referencesignal|cpich|pilot|ssb|参考信号)(tx)?(power|pwr|功率)"
 _METRES_PER_FOOT = 0.3048
 # What stands in for an indoor system, which tables list with a height of 0.
 _INDOOR = {"azimuth_deg": None, "height_m": 3, "gain_dbi": 0, "radius_m": 60}
@@ -53,15 +60,20 @@ def read_cells(file: Any, notes: list[str]) -> list[Cell]:
                 "longitude and latitude, or x and y in metres."
             )
         columns = {"x_m": pl.Series(positions_m[:, 0]), "y_m": pl.Series(positions_m[:, 1])}
-        columns |= _numbers(table, frame, notes)
+        headers = {name: header for name in _NUMBERS if (header := _number_header(name, table))}
+        columns |= _numbers(table, frame, headers, notes)
+        if sites := guesses.sites(table):
+            headers["site"], columns["site"] = sites[0], _text(table, frame, sites[0])
         if header := find_usual(_CARRIERS, table.headers):
+            headers["carrier"] = header
             columns["carrier"] = _text(table, frame, header).fill_null("")
             if (n_carriers := columns["carrier"].n_unique()) > 1:
                 notes.append(
                     f'The {n_carriers} carriers in "{header}" do not interfere with each other. All were '
                     "given the scenario's frequency and bandwidth."
                 )
-        rows = _named(table, frame, pl.DataFrame(columns))
+        headers["name"], rows = _named(table, frame, pl.DataFrame(columns))
+    notes += _unused_notes(table, headers)
     if unplaced := rows.filter(pl.col("x_m").is_nan())["name"].to_list():
         notes.append(f"Left out for want of a position: {examples(unplaced)}.")
     cells, n_indoor = [], 0
@@ -100,19 +112,46 @@ def _text(table: Table, frame: pl.DataFrame, header: str) -> pl.Series:
     return frame.select(trimmed(as_text(header, table))).to_series()
 
 
-def _numbers(table: Table, frame: pl.DataFrame, notes: list[str]) -> dict[str, pl.Series]:
+def _number_header(name: str, table: Table) -> str | None:
+    units = (*_UNITS.get(name, "").split(), "")
+    spellings = (
+        owner + stem + unit for stem in _NUMBERS[name].split() for owner in _OWNERS for unit in units
+    )
+    return find_usual(" ".join(spellings), table.headers)
+
+
+def _unused_notes(table: Table, headers: dict[str, str]) -> list[str]:
+    """`headers` has the header that was read for each of a cell's facts."""
+    unused = [h for h in table.headers if h not in headers.values() and bare(h) not in COORDINATE_NAMES]
+    notes = []
+    if unused:
+        notes.append(
+            f"These columns of {table.name} were not used: {examples(unused, 30)}. To use one, name it "
+            "azimuth_deg, height_m, tilt_deg, gain_dbi, power_dbm, carrier, site, users or radius_m."
+        )
+    pilots = [header for header in unused if re.search(_PILOT_POWER, bare(header))]
+    if pilots and "power_dbm" not in headers:
+        notes.append(
+            f'"{pilots[0]}" is the power of a reference signal and not of a whole cell, so every cell got '
+            "cell_power_dbm. Give each cell's full power as power_dbm."
+        )
+    return notes
+
+
+def _numbers(
+    table: Table, frame: pl.DataFrame, headers: dict[str, str], notes: list[str]
+) -> dict[str, pl.Series]:
     columns = {}
-    for name, usual in _NUMBERS.items():
-        if header := find_usual(usual, table.headers):
-            reader = NumberReader(table, header, None, notes)
-            columns[name] = values = reader(frame[header]).cast(pl.Float64)
-            reader.finish()
-            if name == "height_m" and re.search(r"(ft|feet)\W?$", fold(header)):
-                columns[name] = values * _METRES_PER_FOOT
-            elif name == "power_dbm" and re.search(r"(power|[(\[])w(atts?)?\W?$", fold(header)):
-                columns[name] = 10 * values.log10() + 30
-            elif name == "power_dbm" and "dbm" not in fold(header):
-                raise InputError(f'sites_file: "{header}" has no unit. Name it power_dbm or power_w.')
+    for name, header in headers.items():
+        reader = NumberReader(table, header, None, notes)
+        columns[name] = values = reader(frame[header]).cast(pl.Float64)
+        reader.finish()
+        if name == "height_m" and re.search(r"(ft|feet)\W?$", fold(header)):
+            columns[name] = values * _METRES_PER_FOOT
+        elif name == "power_dbm" and re.search(r"(power|[(\[])w(atts?)?\W?$", fold(header)):
+            columns[name] = 10 * values.log10() + 30
+        elif name == "power_dbm" and "dbm" not in fold(header):
+            raise InputError(f'sites_file: "{header}" has no unit. Name it power_dbm or power_w.')
     if parts := [columns.pop(name) for name in ("electrical", "mechanical") if name in columns]:
         summed = pl.when(pl.any_horizontal(part.is_not_null() for part in parts)).then(
             pl.sum_horizontal(parts)
@@ -125,8 +164,8 @@ def _numbers(table: Table, frame: pl.DataFrame, notes: list[str]) -> dict[str, p
     return columns
 
 
-def _named(table: Table, frame: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
-    """The facts with the likeliest id column that tells the rows apart. Exact repeats count once."""
+def _named(table: Table, frame: pl.DataFrame, facts: pl.DataFrame) -> tuple[str, pl.DataFrame]:
+    """The likeliest id column that tells the rows apart, and the facts with it. Exact repeats count once."""
     headers = [header for name in _IDS.split() if (header := find_usual(name, table.headers))]
     if not headers:
         raise InputError(f'sites_file: {table.name} needs a column of ids. Name it "cell".')
@@ -135,9 +174,9 @@ def _named(table: Table, frame: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFra
     ]
     # A row with neither id nor position is padding, or holds units.
     choices = [rows.filter(pl.col("name").is_not_null() | pl.col("x_m").is_not_nan()) for rows in choices]
-    for rows in choices:
+    for header, rows in zip(headers, choices, strict=True):
         if rows["name"].is_unique().all() and not rows["name"].has_nulls():
-            return rows
+            return header, rows
     names = choices[0]["name"]
     if names.has_nulls():
         raise InputError(f'sites_file: "{headers[0]}" of {table.name} is blank for a cell.')
