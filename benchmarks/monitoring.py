@@ -72,9 +72,20 @@ class World:
             noise[row] = memory * noise[row - 1] + np.sqrt(1 - memory**2) * noise[row]
         return noise
 
-    def monitor(self, states, loads):
-        model = cellfield.fit(self.network, states, loads).model
-        return cellfield.Monitor(model, RATE).calibrate(states, loads)
+    def daily(self, hours, spread):
+        """A hidden field that each cell draws afresh each midnight."""
+        return self.rng.normal(0, spread, (hours // 24 + 1, len(self.size)))[np.arange(hours) // 24]
+
+    def dropouts(self, hours, blocks=20, chance=0.01):
+        """(hours, nodes) which counters are lost, as each of some blocks of five cells is now and then."""
+        lost = np.zeros((hours, len(self.size)), bool)
+        for block in self.tree.query(self.tree.data[:blocks], 5)[1]:
+            lost[np.ix_(self.rng.random(hours) < chance, block)] = True
+        return lost
+
+    def monitor(self, states, loads, times=None):
+        model = cellfield.fit(self.network, states, loads, times=times).model
+        return cellfield.Monitor(model, RATE).calibrate(states, loads, times)
 
 
 def rivals(world, states, loads):
@@ -157,25 +168,31 @@ def power(seeds):
         row(name, *(f"{100 * weak:.1f} / {100 * strong:.1f}" for weak, strong in means))
 
 
+def healthy_rate(seed, hours, drift=None, daily=0.0, dropouts=False, **options):
+    world, total = World(seed, **options), hours + 2000
+    hidden = world.drifting(total, *drift) if drift else world.daily(total, daily) if daily else 0.0
+    states, loads, _ = world.draw(total, hidden=hidden)
+    states = np.where(world.dropouts(total), np.nan, states) if dropouts else states
+    series = states, loads, np.datetime64("2026-03-02T00") + np.arange(total)
+    monitor = world.monitor(*(each[:hours] for each in series))
+    return monitor.score(*(each[hours:] for each in series))["alarm"].mean()
+
+
 def false_alarms(seeds):
     cases = {
-        "independent hours": ({}, None),
-        "rarely bad": ({"threshold": 1.4}, None),
-        "shared shocks, sd 0.3": ({"shock": 0.3}, None),
-        "autocorrelated shock": ({}, (0.9, 0.2, True)),
-        "autocorrelated cells": ({}, (0.9, 0.4, False)),
+        "independent hours": {},
+        "rarely bad": {"threshold": 1.4},
+        "shared shocks, sd 0.3": {"shock": 0.3},
+        "autocorrelated shock": {"drift": (0.9, 0.2, True)},
+        "autocorrelated cells": {"drift": (0.9, 0.4, False)},
+        "a level for each cell and day": {"daily": 0.4},
+        "blocks of counters drop out": {"dropouts": True},
     }
-    heading("Healthy data", "History", "Mean", "Lowest", "Highest")
-    for name, (options, drift) in cases.items():
-        for hours in (336, HISTORY):
-            rates = []
-            for seed in seeds:
-                world = World(seed, **options)
-                hidden = world.drifting(hours + 3000, *drift) if drift else 0.0
-                states, loads, _ = world.draw(hours + 3000, hidden=hidden)
-                scores = world.monitor(states[:hours], loads[:hours]).score(states[hours:], loads[hours:])
-                rates.append(scores["alarm"].mean())
-            row(name, hours, *(f"{value:.2%}" for value in (np.mean(rates), min(rates), max(rates))))
+    histories = (168, 336, HISTORY)
+    heading("Healthy data", *(f"History of {hours:,}" for hours in histories))
+    for name, options in cases.items():
+        rates = [[100 * healthy_rate(seed, hours, **options) for seed in seeds] for hours in histories]
+        row(name, *(f"{np.mean(each):.1f} ({min(each):.1f} to {max(each):.1f})" for each in rates))
 
 
 def analysed(world, states, loads):

@@ -111,4 +111,8 @@ def test_help_imports_no_numerical_library():
 
 
 def test_every_setting_is_an_option():
-    assert set(Settings.model_fields) - set(inspect.signature(analyze).parameters) == {"synthetic", "frames"}
+    assert set(Settings.model_fields) - set(inspect.signature(analyze).parameters) == {
+        "synthetic",
+        "frames",
+        "settled",
+    }

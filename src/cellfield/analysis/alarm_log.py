@@ -61,26 +61,30 @@ class AlarmLog:
 
     @cached_property
     def alarms(self) -> pl.DataFrame:
-        """A row for each snapshot with an alarm. `incident` is that of its clearest one."""
-        numbers: list[int | None] = [None] * len(self.scores)
-        for number, incident in enumerate(self._joined, 1):
-            for row, event in zip(incident.rows, incident.events, strict=True):
-                if event is self._events[row][0]:
-                    numbers[row] = number
-        table = self.scores.with_columns(
+        """A row for each alarm, with a snapshot's clearest first. The counts are of the whole network."""
+        numbers = {id(event): number for number, each in enumerate(self._joined, 1) for event in each.events}
+        alarms = [(row, event) for row, events in enumerate(self._events) for event in events]
+
+        def of_events(name: str) -> pl.Series:
+            return pl.Series(name, [event[name] for _, event in alarms], _INCIDENT_COLUMNS[name])
+
+        return self.scores[pl.Series([row for row, _ in alarms], dtype=pl.Int64)].select(
+            pl.Series("time", [self.clock.labels[row] for row, _ in alarms], pl.String),
+            pl.Series("incident", [numbers[id(event)] for _, event in alarms], pl.Int64),
+            of_events("kind"),
+            "known",
+            "bad",
             pl.col("^.*_share$").round(4),
-            pl.col("p_value").round_sig_figs(2),
-            time=pl.Series(self.clock.labels),
-            incident=pl.Series(numbers, dtype=pl.Int64),
+            of_events("p_value"),
+            of_events("cells"),
         )
-        shown = pl.exclude("time", "incident", "alarm", "events", "cells")
-        return table.filter("alarm").select("time", "incident", shown, "cells")
 
     def incidents_at(self, rows: Sequence[int]) -> pl.DataFrame:
-        """The `incidents` that have an alarm in these rows of `scores`."""
+        """The `incidents` that have an alarm in these rows of `scores`, the clear ones first."""
         wanted = set(rows)
         numbers = [number for number, each in enumerate(self._joined, 1) if wanted.intersection(each.rows)]
-        return self.incidents.filter(pl.col("incident").is_in(numbers))
+        found = self.incidents.filter(pl.col("incident").is_in(numbers))
+        return found.sort("clear", descending=True, maintain_order=True)
 
     @cached_property
     def _events(self) -> list[list[dict[str, Any]]]:
@@ -124,21 +128,22 @@ def _explanation(incident: Incident, lasted: bool, unit: str) -> str:
     kind, size, around = worst["kind"], len(worst["cells"]), cells[0] if cells else ""
     if kind == "sleeping":
         return (
-            f"{listed(cells)} carried almost no traffic at a time when there usually is some, and showed no "
-            "bad state. This is not congestion: check for a sleeping or locked cell."
+            f"{listed(cells)} carried almost no traffic at a time when there usually is some. "
+            "This is not congestion: check for a sleeping, locked or dead cell."
         )
     if kind == "missing":
         return (
             f"No counters arrived for {listed(cells)}, so nothing is known of their state. This is not "
             "congestion: check the export and the link to these cells."
         )
-    usual = worst["expected"]
+    seen, usual = worst["impaired"], worst["expected_impaired"]
+    bad = "bad" if (seen, usual) == (worst["bad"], worst["expected"]) else "degraded or bad"
     expected = f"{usual:,.{int(usual < 10)}f} would be usual" if usual else "almost none would be"
     when = "At its worst, " if lasted else ""
     if kind == "network":
-        return f"{when}{worst['bad']:,} cells were bad across the network, where {expected}."
-    count = f"{worst['bad']:,} of {size:,} cells"
+        return f"{when}{seen:,} cells were {bad} across the network, where {expected}."
+    count = f"{seen:,} of {size:,} cells"
     if kind == "slow":
         lasting = f"Cells around {around} were slightly worse than usual for {unit}s on end"
-        return f"{lasting}: {count} were bad, where {expected}."
-    return f"{when}{count} around {around} were bad, where {expected}."
+        return f"{lasting}: {count} were {bad}, where {expected}."
+    return f"{when}{count} around {around} were {bad}, where {expected}."

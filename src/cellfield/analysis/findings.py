@@ -76,7 +76,8 @@ def verdict(findings: Iterable[Finding]) -> str:
 
 def alarm_finding(log: AlarmLog) -> Finding:
     question = "When was the network unusual?"
-    total, alarms, chance = len(log.scores), len(log.alarms), log.false_alarm_rate * len(log.scores)
+    total, alarms = len(log.scores), int(log.scores["alarm"].sum())
+    chance = log.false_alarm_rate * len(log.scores)
     tally = (
         f"{alarms:,} of {total:,} {log.clock.unit}s raised an alarm. "
         f"Chance alone would raise around {chance:,.0f}."

@@ -66,7 +66,7 @@ class Analysis:
 
     @property
     def alarms(self) -> pl.DataFrame:
-        """A row for each snapshot with an alarm, as in alarms.csv."""
+        """A row for each alarm, as in alarms.csv."""
         return self.log.alarms
 
     @property
@@ -115,7 +115,7 @@ class Analysis:
             "terms": [trial.description for trial in fit.trials if trial.kept],
             "check": check and {name: getattr(check, name) for name in checked},
             "alarms": {
-                "snapshots": len(self.alarms),
+                "snapshots": self.alarms["time"].n_unique(),
                 "incidents": len(self.incidents),
                 "clear_incidents": self.incidents["clear"].sum(),
                 "left_out_of_fit": self.left_out,

@@ -11,12 +11,17 @@ from numpy.typing import NDArray
 
 from cellfield.analysis.alarm_log import with_names
 from cellfield.analysis.archive import Format, Header, from_folder, into_folder, packed
+from cellfield.arrays import Bools
 from cellfield.errors import InputError
 from cellfield.monitoring import Memory, Monitor, Snapshots
+from cellfield.tables import could_be_clock_change
 
 STATE_NAME = "state.cellfield"
-# So many of the latest snapshots are kept as read, so that late counters can still be merged into them.
-OPEN_SNAPSHOTS = 24
+# The latest snapshots are kept as read, so that late counters can still be merged into them. These are the
+# fewest and the most, and the number of values that decides between those.
+_FEWEST_OPEN, _MOST_OPEN, _OPEN_VALUES = 48, 744, 2**22
+# An export that ends so many days before the next scored time starts a stretch of its own.
+_FAR_DAYS = 7
 _FORMAT = Format("monitor state", 1, "Move it away to start afresh; earlier incidents will be forgotten.")
 
 
@@ -30,7 +35,7 @@ class WatchState:
 
     Attributes:
         fingerprint: of the monitor that `memory` and `recent` belong to.
-        scores: every snapshot scored so far, in order of time, with cells by name.
+        scores: every snapshot scored so far, absent ones too, in order of time, with cells by name.
         recent: the snapshots that are still open to change.
         memory, memory_now: as it stood before those, and after them.
         began: (1,) the first time that this monitor scored.
@@ -88,23 +93,60 @@ class WatchState:
             return self.recent.times
         return self.scores["time"].to_numpy().astype(self.recent.times.dtype)
 
+    def too_old(self, new: Snapshots) -> Bools:
+        """(T,) the snapshots of an export that were scored before, and are no longer open to change."""
+        return (new.ticks <= self.memory.tick) & np.isin(new.times, self.reported)
+
     def advanced(self, monitor: Monitor, new: Snapshots) -> "WatchState":
         """The state after an export; this same one if the export brings nothing new."""
+        return self._rewound(monitor, new)._extended(monitor, new)
+
+    @property
+    def reported(self) -> NDArray[Any]:
+        """The scored times that had any counters."""
+        return self.times[self.scores["known"].to_numpy() > 0] if len(self.scores) else self.times
+
+    def _rewound(self, monitor: Monitor, new: Snapshots) -> "WatchState":
+        """Ready to go on from an export far behind the latest, which may have been misdated."""
+        later = self.reported[self.reported > new.times[-1]]
+        far = _FAR_DAYS * round(monitor.schedule.per_day) * monitor.period
+        if not len(later) or later[0] - new.times[-1] <= far or np.isin(new.times, self.reported).all():
+            return self
+        # What seemed absent on the way to those later times is not known to be.
+        seemed = (self.times > new.times[-1]) & (self.times < later[0])
+        memory = self.memory if self.memory.tick < new.ticks[-1] else monitor.blank_memory()
+        recent = self.recent[self.recent.times <= new.times[-1]]
+        return replace(
+            self,
+            scores=self.scores.filter(~seemed),
+            recent=recent,
+            memory=memory,
+            memory_now=_followed(monitor, recent, memory)[1],
+            began=np.minimum(self.began, new.times[:1]),
+        )
+
+    def _extended(self, monitor: Monitor, new: Snapshots) -> "WatchState":
         closed = new.ticks <= self.memory.tick
-        stragglers = new[closed & ~np.isin(new.times, self.times)]
+        stragglers = new[closed & ~self.too_old(new)]
         recent, changed = _merged(self.recent, new[~closed] if closed.any() else new)
         if not len(stragglers) and not len(changed):
             return self
-        cut = max(len(recent) - OPEN_SNAPSHOTS, 0)
-        before, memory = monitor.follow(recent[:cut], self.memory)
+        n_open = int(np.clip(_OPEN_VALUES // new.labels.shape[1], _FEWEST_OPEN, _MOST_OPEN))
+        cut = max(len(recent) - n_open, 0)
+        before, memory = _followed(monitor, recent[:cut], self.memory)
         first = int(changed[0]) if len(changed) else len(recent)
         if first == len(self.recent) >= cut:
-            scores, memory_now = monitor.follow(recent[first:], self.memory_now)
+            scores, memory_now = _followed(monitor, recent[first:], self.memory_now)
         else:
-            after, memory_now = monitor.follow(recent[cut:], memory)
-            scores = pl.concat([before, after])[first:]
+            after, memory_now = _followed(monitor, recent[cut:], memory)
+            scores = pl.concat([before, after])
+        times, reported = scores["time"].to_numpy().astype(new.times.dtype), self.reported
+        absent, ending = ~np.isin(times, recent.times), np.searchsorted(recent.times, times)
+        # Times that another stretch has scored are no gap. A gap is news with the snapshot that ends it.
+        kept = ~absent | (np.searchsorted(reported, times) == np.searchsorted(reported, recent.times[ending]))
+        news = kept & np.isin(ending, changed) & ~(absent & np.isin(times, self.times))
         # Hours that come too late to join the others are still judged, by themselves.
-        scores = pl.concat([monitor.follow(stragglers, monitor.blank_memory())[0], scores])
+        scores = pl.concat([monitor.follow(stragglers, monitor.blank_memory())[0], scores.filter(kept)])
         scores = pl.concat([self.scores, with_names(scores, monitor.model.network.names)], how="diagonal")
         return replace(
             self,
@@ -113,8 +155,23 @@ class WatchState:
             memory=memory,
             memory_now=memory_now,
             began=np.sort(np.concatenate([self.began, recent.times[:1]]))[:1],
-            latest=np.concatenate([stragglers.times, recent.times[changed]]),
+            latest=np.concatenate([stragglers.times, times[news]]),
         )
+
+
+def _followed(monitor: Monitor, snapshots: Snapshots, memory: Memory) -> tuple[pl.DataFrame, Memory]:
+    """`Monitor.follow`, with blank snapshots for the first day of each gap."""
+    schedule, ticks = monitor.schedule, np.append(memory.tick, snapshots.ticks)
+    absent = [snapshots.times[:0]]
+    for gap in schedule.gaps(ticks[np.isfinite(ticks)]):
+        times = gap[: int(schedule.per_day)].astype(np.int64).astype(snapshots.times.dtype)
+        if len(gap) * schedule.period > 3600 or not could_be_clock_change(times[0]):
+            absent.append(times)
+    if len(times := np.concatenate(absent)):
+        labels = np.full((len(times), snapshots.labels.shape[1]), -1, np.int8)
+        loads = None if snapshots.loads is None else np.full(labels.shape, np.nan, snapshots.loads.dtype)
+        snapshots = _merged(snapshots, Snapshots(labels, loads, times))[0]
+    return monitor.follow(snapshots, memory)
 
 
 def _merged(old: Snapshots, new: Snapshots) -> tuple[Snapshots, NDArray[Any]]:

@@ -1,6 +1,6 @@
 """The hourly job: new exports against a saved model."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +16,8 @@ from cellfield.analysis.findings import Finding
 from cellfield.analysis.json_values import plain
 from cellfield.analysis.model_file import SavedModel, load_model
 from cellfield.analysis.settings import checked, expand_paths
-from cellfield.analysis.watch_state import OPEN_SNAPSHOTS, WatchState
+from cellfield.analysis.watch_state import WatchState
+from cellfield.arrays import Bools
 from cellfield.errors import InputError
 from cellfield.monitoring import Monitor, Snapshots
 from cellfield.tables import Observations, Source, read_observations
@@ -24,6 +25,9 @@ from cellfield.tables import Observations, Source, read_observations
 _SUMMARY_VERSION = 1
 _DRIFT_SNAPSHOTS, _FEWEST_FOR_DRIFT = 168, 48
 _MOST_TURNOVER, _MOST_ALARMS, _MOST_BIAS = 0.05, 0.2, 0.2
+_GONE_SNAPSHOTS = 24
+# A midnight with this many times the busiest usual loads holds the whole day's totals.
+_DAILY_LOADS = 5
 
 
 def watch(
@@ -50,18 +54,35 @@ def watch(
     ]
     changes = {name: value for name, value in reading.items() if value is not None} | {"site": None}
     source = checked(Source, saved.source.model_dump() | changes)
-    observations = read_observations(items, source, classifier=saved.classifier)
-    _check_period(observations, saved.monitor)
+    observations = read_observations(items, source, classifier=saved.classifier, allow_blank=True)
     new, new_cells, absent_cells = _in_model_order(observations, saved.model.network.names)
+    new = _on_schedule(new, saved.monitor)
     before = WatchState.resumed(None if folder is None else Path(folder), saved.monitor, new)
     state = before.advanced(saved.monitor, new)
     # A rerun repeats its verdict, since the first run may have been killed before it could give it.
-    asked = np.intersect1d(state.latest, new.times)
+    fresh = new.times[:0] if state is before else state.latest
+    ignored = before.too_old(new) & ~np.isin(new.times, fresh)
+    asked = state.latest
+    if (
+        not np.isin(np.intersect1d(asked, state.reported), new.times).all()
+        or not np.isin(asked, new.times).any()
+    ):
+        asked = np.intersect1d(asked, new.times)
     rows = np.searchsorted(state.times, asked if len(asked) else new.times)
     inputs = tuple(item for item in items if isinstance(item, Path))
-    news = 0 if state is before else len(state.latest)
+    notes = _notes(before, new, ignored, saved.monitor)
+    cells = new_cells, absent_cells
     return Watch(
-        saved, saved.monitor, state, rows.tolist(), news, new_cells, absent_cells, observations.notes, inputs
+        saved,
+        saved.monitor,
+        state,
+        rows.tolist(),
+        len(fresh),
+        int(ignored.sum()),
+        *cells,
+        notes,
+        observations.notes,
+        inputs,
     )
 
 
@@ -72,8 +93,10 @@ class Watch:
     Attributes:
         rows: the snapshots of `log.scores` that this run's verdict is about.
         scored: how many snapshots were new or changed.
+        ignored: how many were scored too long ago to be compared with, or merged into.
         new_cells: in the export but not in the model, so not scored.
         retired_cells: in the model but not in the export.
+        notes: sentences on what was ignored, and on jumps in time.
     """
 
     saved: SavedModel
@@ -81,8 +104,10 @@ class Watch:
     state: WatchState
     rows: list[int]
     scored: int
+    ignored: int
     new_cells: list[str]
     retired_cells: list[str]
+    notes: tuple[str, ...]
     input_notes: tuple[str, ...]
     input_files: tuple[Path, ...]
 
@@ -106,12 +131,13 @@ class Watch:
     def drift(self) -> list[str]:
         """The reasons to refit, if any."""
         state, unit, reasons = self.state, self.log.clock.unit, []
-        gone = np.count_nonzero(~state.recent.known.any(axis=0) & (state.memory.missing_for > 0))
+        gone = np.count_nonzero(state.memory_now.missing_for > _GONE_SNAPSHOTS)
         if (turnover := len(self.new_cells) + gone) > _MOST_TURNOVER * self.saved.model.network.n_nodes:
             reasons.append(
-                f"{turnover:,} of the cells are new, or have had no counters for {OPEN_SNAPSHOTS} {unit}s."
+                f"{turnover:,} of the cells are new, or have had no counters for {_GONE_SNAPSHOTS} {unit}s."
             )
-        week = state.scores.filter(state.times >= state.began[0]).drop_nulls("expected_share")
+        watched = (state.times >= state.began[0]) & (state.times <= state.recent.times[-1])
+        week = state.scores.filter(watched).drop_nulls("expected_share")
         week = week.tail(_DRIFT_SNAPSHOTS * self.log.clock.per_hour)
         if len(week) < _FEWEST_FOR_DRIFT * self.log.clock.per_hour:
             return reasons
@@ -140,9 +166,9 @@ class Watch:
             )
             if cells
         ]
-        return findings.status_finding(self.log, self.rows, self.incidents), findings.drift_finding(
-            self.drift, changes
-        )
+        status = findings.status_finding(self.log, self.rows, self.incidents)
+        status = replace(status, detail=" ".join([status.detail, *self.notes]))
+        return status, findings.drift_finding(self.drift, changes)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -156,6 +182,7 @@ class Watch:
             "last_time": labels[self.rows[-1]],
             "snapshots": len(self.rows),
             "scored": self.scored,
+            "ignored": self.ignored,
             "not_judged": scores["expected_share"].null_count(),
             "alarms": scores["alarm"].sum(),
             "false_alarm_rate": self.monitor.false_alarm_rate,
@@ -164,7 +191,7 @@ class Watch:
             "retired_cells": self.retired_cells,
             "refit": {"advised": bool(self.drift), "reasons": self.drift},
             "findings": [asdict(finding) for finding in self.findings],
-            "input_notes": self.input_notes,
+            "input_notes": self.notes + self.input_notes,
         }
         return dict(plain(summary))
 
@@ -172,17 +199,50 @@ class Watch:
         return findings.verdict(self.findings)
 
 
-def _check_period(observations: Observations, monitor: Monitor) -> None:
-    """Counters of a shorter period would pass for those of a nearly idle network."""
-    dated = observations.times.dtype.kind == "M"
-    if dated != isinstance(monitor.period, np.timedelta64):
+def _on_schedule(new: Snapshots, monitor: Monitor) -> Snapshots:
+    """With times as the history's. Counters of another period would pass for an idle or a jammed network."""
+    schedule, steps = monitor.schedule, np.diff(new.ticks)
+    if new.dated != schedule.dated:
         raise InputError("The export's times must be of the model's kind: both dates, or both numbers.")
-    step = observations.period
-    if isinstance(step, np.timedelta64) and step <= monitor.period / 2:
-        given, learnt = (period / np.timedelta64(1, "m") for period in (step, monitor.period))
-        raise InputError(
-            f"This export has a row every {given:g} minutes, but the model is for every {learnt:g}."
+    if not new.dated:
+        return new
+    learnt = f"but the model is for a row every {schedule.period / 60:g} minutes."
+    is_daily = schedule.period <= 43_200 and not np.any(new.ticks % 86_400)
+    # Two snapshots far apart are only a gap, and so are steps over hours that the history lacks too.
+    is_coarse = len(steps) > 1 and not np.ptp(steps) and len(schedule.gaps(new.ticks)) == len(steps)
+    if len(steps) and (np.median(steps) <= schedule.period / 2 or is_coarse or is_daily):
+        raise InputError(f"This export has a row every {np.median(steps) / 60:g} minutes, {learnt}")
+    if is_daily and new.loads is not None:
+        busy = np.where(new.known[0], monitor.busy_loads, np.nan)
+        if np.count_nonzero(new.loads[0] > _DAILY_LOADS * busy) > np.count_nonzero(busy > 0) / 2 > 0:
+            raise InputError(f"This export seems to hold a whole day's totals, {learnt}")
+    ticks = schedule.snapped(new.ticks)
+    if (astray := np.isnan(ticks) | (np.diff(ticks, prepend=-np.inf) == 0)).any():
+        time = Clock(new.times[astray], monitor.period).labels[0]
+        raise InputError(f"This export has a row at {time}, {learnt} That time falls between two of them.")
+    return replace(new, times=ticks.astype(np.int64).astype(new.times.dtype))
+
+
+def _notes(before: WatchState, new: Snapshots, ignored: Bools, monitor: Monitor) -> tuple[str, ...]:
+    notes = []
+    if ignored.any():
+        clock = Clock(new.times[ignored], monitor.period)
+        notes.append(
+            f"Ignored: {clock.span(clock.labels[0], clock.labels[-1])}, scored before and now too old to "
+            "change. To score other counters for those times, give all their exports in one run, with "
+            "another folder."
         )
+    clock = Clock(np.union1d(before.recent.times[-1:], new.times), monitor.period)
+    for row in clock.gaps:
+        ends = clock.times[row - 1 : row + 1]
+        gaps = monitor.schedule.gaps(ends.astype(np.int64).astype(float))
+        is_filled = np.any((before.reported > ends[0]) & (before.reported <= ends[1]))
+        if gaps and len(gaps[0]) > monitor.schedule.per_day and not is_filled:
+            notes.append(
+                f"No rows came between {clock.labels[row - 1]} and {clock.labels[row]}. Only the first day "
+                "of that counts as missing. If it is no outage, check the export's dates."
+            )
+    return tuple(notes)
 
 
 def _expanded(item: Any) -> list[Any]:

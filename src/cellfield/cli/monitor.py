@@ -65,7 +65,10 @@ def _run(model: Path, kpis: list[Path], out: Path, as_json: bool, reading: dict[
         typer.echo(json.dumps(result.summary, indent=2))
         return result.alarm
     status, drift = result.findings
-    if not result.scored:
+    if result.alarm:
+        for note in result.notes:
+            print_line(note, "Note:")
+    if not result.scored and not result.ignored:
         print_line("These times were scored before, and nothing in them has changed.", "Note:")
     print_line(f"{status.answer}. {'' if result.alarm else status.detail}".strip(), status.question)
     for incident in result.incidents.head(_INCIDENTS_SHOWN).iter_rows(named=True):

@@ -1,7 +1,7 @@
 """Cells whose traffic has vanished, and counters that have stopped arriving."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import gammainc
@@ -12,6 +12,8 @@ from cellfield.monitoring.snapshots import Snapshots
 # A cell is silent at or below the first share of its usual load at such a time. At the second it is dead,
 # which is a greater surprise where loads vary widely.
 _SILENT, _DEAD = 0.06, 1e-4
+# A cell that has no traffic less often than this has no state when it has none.
+_SELDOM_DEAD = 0.2
 _LOAD_CLASSES = 6
 _HOURS_PER_CLASS = 3
 _CLOCK_CLASSES = 2 * 24 // _HOURS_PER_CLASS
@@ -27,6 +29,7 @@ class Habits:
         load_steps: the network loads that part the kinds; empty if the clock does.
         usual_load: (C, N), NaN where there is none to speak of.
         silent, dead, missing: (C, N) the chances of having almost no traffic, none, and no counters.
+        persistence: the chance that missing counters are missing in the next snapshot too.
     """
 
     load_steps: Floats
@@ -34,6 +37,7 @@ class Habits:
     silent: Floats
     dead: Floats
     missing: Floats
+    persistence: float = 0.5
 
     @classmethod
     def fit(cls, history: Snapshots) -> "Habits":
@@ -41,7 +45,8 @@ class Habits:
         if loads is not None and not history.dated:
             steps = np.quantile(_network_load(loads), np.arange(1, _LOAD_CLASSES) / _LOAD_CLASSES)
         shape = (_CLOCK_CLASSES if history.dated else len(steps) + 1, history.labels.shape[1])
-        habits = cls(steps, np.full(shape, np.nan, np.float32), *np.zeros((3, *shape), np.float32))
+        silent, dead, missing = np.zeros((3, *shape), np.float32)
+        habits = cls(steps, np.full(shape, np.nan, np.float32), silent, dead, missing)
         classes = habits.classes(history)
         # Loads that can be negative, as in dBm, are no traffic.
         if loads is not None and not np.any(loads < 0):
@@ -69,7 +74,17 @@ class Habits:
             for group in (alike == number for number in np.unique(alike)):
                 floor = min(floor, float(np.quantile(chances[group], 0.75)))
                 chances[group] = np.maximum(chances[group], floor)
-        return habits
+        # Cells that are mostly absent are new or retired, and say nothing of how long a gap lasts.
+        gaps = absent[2][:, absent[2].mean(axis=0) < 0.5]
+        again, before = np.count_nonzero(gaps[1:] & gaps[:-1]), np.count_nonzero(gaps[:-1])
+        return replace(habits, persistence=(again + 5) / (before + 10))
+
+    def without_dead(self, snapshots: Snapshots) -> Snapshots:
+        """With no state for cells that have lost all traffic: their zeros may meet a rule for "bad"."""
+        labels = snapshots.labels.copy()
+        for row, (kind, _, dead, _) in enumerate(self.absences(snapshots)):
+            labels[row, dead & (self.dead[kind] < _SELDOM_DEAD)] = -1
+        return replace(snapshots, labels=labels)
 
     def classes(self, snapshots: Snapshots) -> Ints:
         """(T,) each snapshot's kind of time."""
@@ -81,13 +96,12 @@ class Habits:
     def absences(self, snapshots: Snapshots) -> Iterator[tuple[int, Bools, Bools, Bools]]:
         """For each snapshot: its kind of time, and (N,) which cells are silent, dead, and without counters.
 
-        A silent cell is never bad. Its state is often unknown, since a ratio of no calls has no value.
+        A silent cell may have any state, or none: a ratio of no calls is exported as a blank, or as zero.
         """
         for row, kind in enumerate(self.classes(snapshots)):
             loads = np.inf if snapshots.loads is None else snapshots.loads[row]
-            quiet, dead = (loads <= level * self.usual_load[kind] for level in (_SILENT, _DEAD))
-            silent = quiet & (snapshots.labels[row] <= 0)
-            yield kind, silent, silent & dead, ~snapshots.known[row] & ~quiet
+            silent, dead = (loads <= level * self.usual_load[kind] for level in (_SILENT, _DEAD))
+            yield kind, silent, dead, ~snapshots.known[row] & ~silent
 
 
 def _network_load(loads: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 Belief propagation is biased on loops, a model may be too plain for some cells, and the load may say little or
 be absent. Each correction is shrunk by how well separate stretches of the history agree on it.
+The stretches share no day, since one day's luck would otherwise pass for a habit of its weekday.
 """
 
 from collections.abc import Iterator
@@ -25,6 +26,11 @@ class _Term(NamedTuple):
     slope: bool = False
     classes: int = 1
     hours_per_class: int = 1
+
+    @property
+    def days_needed(self) -> int:
+        """An effect of the clock is learnt only from more days than this, in which its classes come again."""
+        return self.classes * self.hours_per_class // 24
 
     def class_of(self, week_hours: Ints) -> Ints:
         return week_hours // self.hours_per_class % self.classes
@@ -58,7 +64,7 @@ class Baseline:
         fitting = _Fitting(log_odds, events, known, week_hours)
         effects: dict[str, Floats] = {}
         penalties: dict[str, float] = {}
-        names = [name for name, term in _TERMS.items() if term.classes == 1 or week_hours.any()]
+        names = [name for name, term in _TERMS.items() if fitting.n_days > term.days_needed]
         for _ in range(_SWEEPS):
             for name in names:
                 scores, weights = fitting.sums(name, effects)
@@ -97,7 +103,10 @@ class _Fitting:
     def __init__(self, log_odds: Floats, events: Bools, known: Bools, week_hours: Ints) -> None:
         self._history = log_odds, np.ascontiguousarray(events), np.ascontiguousarray(known)
         self._week_hours = week_hours
-        self.folds = np.arange(len(known)) * _FOLDS // len(known)
+        days = np.cumsum(np.diff(week_hours // 24, prepend=week_hours[0] // 24) != 0)
+        self.n_days = int(days[-1]) + 1
+        units = days if self.n_days >= _FOLDS else np.arange(len(known))
+        self.folds = units * _FOLDS // (units[-1] + 1)
         # About the information-weighted mean, a node's slope and level do not disturb each other.
         total, weight = np.zeros((2, known.shape[1]))
         for row, is_known in zip(log_odds, known, strict=True):

@@ -14,6 +14,7 @@ from cellfield.monitoring.absences import Habits
 from cellfield.monitoring.baseline import Baseline
 from cellfield.monitoring.counts import CountScatter
 from cellfield.monitoring.regions import Moments, Regions
+from cellfield.monitoring.schedule import Schedule
 from cellfield.monitoring.snapshots import Snapshots
 from cellfield.monitoring.tails import Tail
 from cellfield.network import Network
@@ -54,7 +55,6 @@ class Calibration:
         freedom: how many independent snapshots the scatters rest on, as degrees of freedom.
         shock: the variance that a shared shock adds to the count, relative to the rest, per unit of the
             variance of independent cells.
-        period: the usual step between snapshots, in seconds if they are `dated`.
         tails: one for each kind of alarm.
     """
 
@@ -66,8 +66,7 @@ class Calibration:
     known_share: float
     freedom: float
     shock: float
-    period: float
-    dated: bool
+    schedule: Schedule
     tails: dict[str, Tail] = field(default_factory=dict)
 
     @classmethod
@@ -77,10 +76,9 @@ class Calibration:
         """All but the tails, from the `ordinary` rows. Also gives the (q - 1, T, N) held-out log-odds."""
         known, counts = history.known & ordinary[:, None], history.known.sum(axis=1)
         usual = float(np.median(counts[counts > 0]))
-        used, steps = ordinary & (counts >= usual / 2), np.diff(np.unique(history.ticks))
-        period = float(np.median(steps)) if len(steps) else 1.0
+        used, schedule = ordinary & (counts >= usual / 2), Schedule.fit(history)
         empty = np.empty(0, np.float32)
-        learnt = cls([], [], habits, empty, empty, usual / known.shape[1], 1.0, 0.0, period, history.dated)
+        learnt = cls([], [], habits, empty, empty, usual / known.shape[1], 1.0, 0.0, schedule)
         held_out = np.empty_like(log_odds)
         for step in range(len(log_odds)):
             events = history.labels > step
@@ -144,6 +142,7 @@ class Calibration:
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         values: dict[str, Any] = {name: getattr(self, name) for name in _PLAIN}
         values |= {f"habits.{each.name}": getattr(self.habits, each.name) for each in fields(Habits)}
+        values |= {f"schedule.{each.name}": getattr(self.schedule, each.name) for each in fields(Schedule)}
         values |= {f"tail.{kind}": astuple(tail) for kind, tail in self.tails.items()}
         values["scatters"] = [astuple(scatter) for scatter in self.scatters]
         for step, baseline in enumerate(self.baselines):
@@ -154,7 +153,7 @@ class Calibration:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Calibration":
         def group(name: str) -> dict[str, Any]:
-            return {key.partition(".")[2]: arrays[key] for key in arrays if key.startswith(f"{name}.")}
+            return {key.partition(".")[2]: arrays[key][()] for key in arrays if key.startswith(f"{name}.")}
 
         plain: dict[str, Any] = {name: arrays[name][()] for name in _PLAIN}
         scatters = [CountScatter(*values) for values in arrays["scatters"].tolist()]
@@ -162,12 +161,13 @@ class Calibration:
             [Baseline(arrays[f"pivot{step}"], group(f"effect{step}")) for step in range(len(scatters))],
             scatters,
             Habits(**group("habits")),
+            schedule=Schedule(**group("schedule")),
             tails={kind: Tail(*values.tolist()) for kind, values in group("tail").items()},
             **plain,
         )
 
 
-_PLAIN = ("inflation", "novelty", "known_share", "freedom", "shock", "period", "dated")
+_PLAIN = ("inflation", "novelty", "known_share", "freedom", "shock")
 
 
 def _shock(network: Network, history: Snapshots, log_odds: Floats, used: Bools) -> float:

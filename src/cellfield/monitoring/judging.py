@@ -11,8 +11,9 @@ from cellfield.monitoring.calibration import Calibration, Expectation
 from cellfield.monitoring.regions import Regions, log_total
 from cellfield.monitoring.snapshots import Snapshots
 
-# Each kind's share of the false alarm rate.
-SHARES = {"regional": 0.78, "network": 0.1, "slow": 0.08, "sleeping": 0.02, "missing": 0.02}
+# Each kind's share of the false alarm rate. They add up to over 1, since kinds often come together in one
+# snapshot, and most networks leave those of the absences unused.
+SHARES = {"regional": 0.9, "network": 0.1, "slow": 0.08, "sleeping": 0.02, "missing": 0.02}
 # The mixture over patches has no exact tail. With this offset, theory is a floor just below the usual one.
 _REGIONAL_OFFSET = 3.7
 _MOST_REGIONS = 10
@@ -31,12 +32,17 @@ _Found: TypeAlias = tuple[str, Ints, float]
 
 
 class Event(NamedTuple):
-    """One alarm of one snapshot. `bad` and `expected` count among its `cells`, or the whole network."""
+    """One alarm of one snapshot. `bad` and `expected` count among its `cells`, or the whole network.
+
+    `impaired` and `expected_impaired` count from whichever state up has the greatest excess.
+    """
 
     kind: str
     cells: list[int]
     bad: int
     expected: float
+    impaired: int
+    expected_impaired: float
     traffic: float
     p_value: float
 
@@ -79,21 +85,21 @@ class Judge:
 
     def __init__(self, regions: Regions, learnt: Calibration, rate: float, memory: Memory) -> None:
         self._regions, self._learnt, self._rate, self._memory = regions, learnt, rate, memory
-        self._day = max(86_400 / learnt.period, 3) if learnt.dated else 24
+        self._day = learnt.schedule.per_day
         self._slow_prior = np.append(regions.patches.log_prior, _NETWORK_LOG_PRIOR)
 
     def verdicts(self, snapshots: Snapshots, log_odds: Floats) -> Iterator[Verdict]:
         """For a block, from its (q - 1, T, N) corrected log-odds."""
-        learnt, memory = self._learnt, self._memory
+        learnt, memory, schedule = self._learnt, self._memory, self._learnt.schedule
         rows = zip(learnt.expectations(snapshots, log_odds), learnt.habits.absences(snapshots), strict=True)
         for row, (expected, (kind, silent, dead, missing)) in enumerate(rows):
             tick, known, usual = snapshots.ticks[row], snapshots.known[row], learnt.habits.usual_load[kind]
-            steps = (tick - memory.tick) / learnt.period if snapshots.dated == learnt.dated else 1
+            steps = (tick - memory.tick) / schedule.period if snapshots.dated == schedule.dated else 1
             memory.slow *= _SLOW_LEAK ** max(float(steps), 1)
             memory.tick = tick
             statistics: dict[str, float] = {}
             chances = np.where(dead, learnt.habits.dead[kind], learnt.habits.silent[kind])
-            found = self._sleeping(statistics, silent, missing, chances)
+            found = self._sleeping(statistics, silent, dead, missing, chances)
             found += self._missing(statistics, missing, learnt.habits.missing[kind])
             n_known, active = (
                 int(known.sum()),
@@ -117,7 +123,7 @@ class Judge:
         return days * self._day if self._learnt.tails else _CALIBRATING_SNAPSHOTS
 
     def _sleeping(
-        self, statistics: dict[str, float], silent: Bools, missing: Bools, chances: Floats
+        self, statistics: dict[str, float], silent: Bools, dead: Bools, missing: Bools, chances: Floats
     ) -> list[_Found]:
         memory = self._memory
         # Silence tends to last, so its later snapshots are far less of a surprise.
@@ -128,11 +134,31 @@ class Judge:
         memory.silent_for = np.where(silent, memory.silent_for + 1, memory.silent_for * missing)
         watched = silent & (memory.silent_for <= self._patience(_SILENT_DAYS))
         evidence = memory.silence * watched - np.log(len(silent))
+        np.maximum(evidence, self._in_blocks(watched & dead, chances), out=evidence)
         statistics["sleeping"] = float(evidence.max())
         if not (p_value := self._alarm("sleeping", statistics["sleeping"])):
             return []
         limit = self._learnt.tails["sleeping"].threshold(self._rate * SHARES["sleeping"])
         return [("sleeping", np.flatnonzero(evidence >= min(limit, evidence.max())), p_value)]
+
+    def _in_blocks(self, absent: Bools, chances: Floats, lasting: Floats | None = None) -> Floats:
+        """(N,) the evidence of the block that each absent cell is in, whatever its shape.
+
+        A block also gains the `lasting` evidence, (N,), that at least its smallest part has.
+        """
+        evidence, nodes = np.full(len(absent), -np.inf), np.flatnonzero(absent)
+        if len(nodes) < _SMALLEST_BLOCK:
+            return evidence
+        groups = self._regions.groups(nodes)
+        sizes = np.bincount(groups)
+        # Any of the cells within two edges could have been the next in a block.
+        choices = 3 * np.maximum(self._regions.model.network.degrees[nodes], 1)
+        totals = np.bincount(groups, -np.log(np.minimum(chances[nodes] * choices, 1))) / sizes**0.25
+        if lasting is not None:
+            ranked = lasting[nodes][np.lexsort((lasting[nodes], groups))]
+            totals += ranked[np.maximum(sizes.cumsum() - _SMALLEST_BLOCK, 0)]
+        evidence[nodes] = np.where(sizes >= _SMALLEST_BLOCK, totals - np.log(len(absent)), -np.inf)[groups]
+        return evidence
 
     def _missing(self, statistics: dict[str, float], missing: Bools, chances: Floats) -> list[_Found]:
         memory, patches = self._memory, self._regions.patches
@@ -149,11 +175,18 @@ class Judge:
         # A server that stops may serve cells all over the map, so a large enough number counts too.
         count, usual = np.count_nonzero(fresh), float(chances.sum()) + 0.005 * len(fresh) + 2
         scattered = count * np.log(count / usual) - count + usual if count > usual else 0.0
-        statistics["missing"] = max(float(blocks.max()), scattered)
+        # Where short gaps are a habit, a block stands out by lasting.
+        scale = self._learnt.tails["missing"].scale if self._learnt.tails else 0.0
+        lasting = (memory.missing_for - 1) * scale * -np.log(self._learnt.habits.persistence) / 2
+        joined = self._in_blocks(fresh, chances, lasting)
+        statistics["missing"] = max(float(blocks.max()), float(joined.max()), scattered)
         if not (p_value := self._alarm("missing", statistics["missing"])):
             return []
         if not self._alarm("missing", scattered):
-            block = fresh & (self._regions.membership(blocks) > 0.3)
+            limit = self._learnt.tails["missing"].threshold(self._rate * SHARES["missing"])
+            block = joined >= min(limit, statistics["missing"])
+            if self._alarm("missing", float(blocks.max())):
+                block |= fresh & (self._regions.membership(blocks) > 0.3)
             while (grown := fresh & self._regions.near(block)).sum() > block.sum():
                 block = grown
             fresh = block
@@ -247,5 +280,7 @@ def _event(
     absent = kind in ("sleeping", "missing")
     hit = nodes if absent else nodes[expected.events[0, nodes] > 0]
     traffic = len(hit) if np.isnan(usual).all() else np.nansum((usual if absent else loads)[hit], dtype=float)
-    bad, mean = (float(values[-1, counted].sum(dtype=float)) for values in expected[:2])
-    return Event(kind, nodes.tolist(), int(bad), round(mean, 1), float(traffic), float(f"{p_value:.2g}"))
+    seen, means = (values[:, counted].sum(axis=1, dtype=float) for values in expected[:2])
+    step = np.argmax((seen - means) / np.sqrt(means + 1))
+    bad, impaired = ((int(seen[at]), round(float(means[at]), 1)) for at in (-1, step))
+    return Event(kind, nodes.tolist(), *bad, *impaired, float(traffic), float(f"{p_value:.2g}"))

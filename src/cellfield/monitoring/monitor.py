@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr
 
+from cellfield.arrays import Floats
 from cellfield.compute import Progress
 from cellfield.errors import InputError
 from cellfield.model import Model
@@ -17,6 +18,7 @@ from cellfield.monitoring.absences import Habits
 from cellfield.monitoring.calibration import Calibration
 from cellfield.monitoring.judging import SHARES, Judge, Memory, Verdict
 from cellfield.monitoring.regions import Regions
+from cellfield.monitoring.schedule import Schedule
 from cellfield.monitoring.snapshots import Snapshots
 from cellfield.monitoring.tails import Tail
 
@@ -31,6 +33,8 @@ _EVENT = pl.Struct(
         "cells": pl.List(pl.Int64),
         "bad": pl.Int64,
         "expected": pl.Float64,
+        "impaired": pl.Int64,
+        "expected_impaired": pl.Float64,
         "traffic": pl.Float64,
         "p_value": pl.Float64,
     }
@@ -76,7 +80,7 @@ class Monitor:
             raise InputError(f"Calibration takes at least {_MIN_HISTORY} snapshots with known states.")
         advance = progress or (lambda share: None)
         log_odds, habits = history.log_odds(self._unshocked), Habits.fit(history)
-        ordinary = np.ones(len(history), bool)
+        history, ordinary = habits.without_dead(history), np.ones(len(history), bool)
         for _ in range(2):
             learnt, held_out = Calibration.fit(self._regions, history, log_odds, habits, ordinary)
             judge, statistics = Judge(self._regions, learnt, self.false_alarm_rate, self.blank_memory()), []
@@ -85,7 +89,9 @@ class Monitor:
                 statistics += [each.statistics for each in judge.verdicts(history[rows], held_out[:, rows])]
             del held_out
             values = {kind: np.array([each.get(kind, np.nan) for each in statistics]) for kind in SHARES}
-            learnt.tails = {kind: Tail.fit(series[~np.isnan(series)]) for kind, series in values.items()}
+            for kind, series in values.items():
+                fit = Tail.fit_episodes if kind in ("sleeping", "missing") else Tail.fit
+                learnt.tails[kind] = fit(series[~np.isnan(series)])
             for kind in ("regional", "network"):
                 ordinary &= ~(values[kind] > learnt.tails[kind].threshold(_CLEAR))
             if ordinary.mean() > 1 - _FEW_INCIDENTS:
@@ -110,7 +116,8 @@ class Monitor:
                 raises an alarm. All are null if under half the usual number of cells are known.
             p_value: the least false alarm rate at which the snapshot raises an alarm.
             events: its alarms, each with `kind`, `cells`, the `bad` and `expected` numbers among them, the
-                `traffic` affected in the load's unit (without a load, in cells), and `p_value`.
+                `traffic` affected in the load's unit (without a load, in cells), and `p_value`. With
+                over two states, `impaired` and `expected_impaired` count from the state with most excess up.
         """
         snapshots, order = Snapshots.checked(self.model, states, loads, times)
         return self.follow(snapshots, self.blank_memory())[0][np.argsort(order)]
@@ -118,13 +125,13 @@ class Monitor:
     def follow(self, snapshots: Snapshots, memory: Memory) -> tuple[pl.DataFrame, Memory]:
         """The table of `score` for snapshots that come after those in `memory`, and the memory after them."""
         learnt, memory = self._learnt, deepcopy(memory)
-        if learnt.dated and not snapshots.dated:
+        if learnt.schedule.dated and not snapshots.dated:
             raise InputError("This monitor was calibrated with dates, so it needs times that are dates too.")
         if len(memory.slow) != len(learnt.novelty) or len(learnt.inflation) != len(self._regions.patches):
             raise InputError("This monitor was calibrated on another network. Calibrate it again.")
         judge, verdicts = Judge(self._regions, learnt, self.false_alarm_rate, memory), []
         for rows in snapshots.blocks():
-            block = snapshots[rows]
+            block = learnt.habits.without_dead(snapshots[rows])
             log_odds = learnt.corrected(block.log_odds(self._unshocked), block.week_hours)
             verdicts += list(judge.verdicts(block, log_odds))
         return self._table(snapshots, verdicts), memory
@@ -132,8 +139,18 @@ class Monitor:
     @property
     def period(self) -> Any:
         """The history's usual step between snapshots: a timedelta64, or a number if its times were."""
-        learnt = self._learnt
-        return np.timedelta64(round(learnt.period), "s") if learnt.dated else learnt.period
+        schedule = self.schedule
+        return np.timedelta64(round(schedule.period), "s") if schedule.dated else schedule.period
+
+    @property
+    def schedule(self) -> Schedule:
+        """When the history's snapshots came."""
+        return self._learnt.schedule
+
+    @property
+    def busy_loads(self) -> Floats:
+        """(N,) each cell's usual load at its busiest time; NaN if the loads are no traffic."""
+        return np.asarray(self._learnt.habits.usual_load.max(axis=0))
 
     def blank_memory(self) -> Memory:
         """The memory to `follow` the first snapshots with."""

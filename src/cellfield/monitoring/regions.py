@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, logit
 
 from cellfield.arrays import Bools, Floats, Ints
@@ -19,6 +20,8 @@ _COHESION = 3.6
 _SMALLEST_FAULT = 3.0
 _LIKELY_PATCHES = 200
 _REFINEMENTS = 12
+# The weight of each further lag in a series' long memory.
+_FADING = 0.93
 
 
 class Regions:
@@ -80,6 +83,11 @@ class Regions:
         region = region | also
         return np.asarray(region | (self._neighbours @ region > 0))
 
+    def groups(self, nodes: Ints) -> Ints:
+        """A number for each of these nodes, shared by those that steps of one or two edges join."""
+        rows = self._neighbours[nodes]
+        return np.asarray(connected_components(rows[:, nodes] + rows @ rows.T, directed=False)[1])
+
     def suspects(self, events: Floats, chances: Floats) -> Ints:
         """The cells that are not good, by how much worse than expected they and their neighbours are."""
         surprise = (events - chances).sum(axis=0)
@@ -96,16 +104,19 @@ class Moments:
     variances: Floats
     products: Floats
     last: Floats
+    long_products: Floats
+    past: Floats
 
     @classmethod
     def zero(cls, count: int) -> "Moments":
-        return cls(*np.zeros((4, count), np.float32))
+        return cls(*np.zeros((6, count), np.float32))
 
     def add(self, excess: Floats, variance: Floats) -> None:
         self.squares += excess * excess
         self.variances += variance
         self.products += excess * self.last
-        self.last = excess
+        self.long_products += excess * self.past
+        self.last, self.past = excess, excess + _FADING * self.past
 
     @property
     def inflation(self) -> Floats:
@@ -116,7 +127,9 @@ class Moments:
     def novelty(self) -> Floats:
         """What one snapshot adds to the one before it, as a share of an independent one."""
         correlation = (self.products / (self.squares + 3)).clip(0, 0.95)
-        return np.asarray((1 - correlation) / (1 + correlation))
+        # A level that lasts a day under hourly noise hardly shows at one lag. One series tells little of it.
+        lasting = max(float(np.median(self.long_products / (self.squares + 3))), 0)
+        return np.minimum((1 - correlation) / (1 + correlation), 1 / (1 + 2 * lasting))
 
 
 def log_total(evidence: Floats) -> float:

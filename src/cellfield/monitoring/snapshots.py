@@ -66,7 +66,7 @@ class Snapshots:
     @cached_property
     def week_hours(self) -> Ints:
         """(T,) from 0 at Monday's midnight to 167; all zero if the times are no dates."""
-        return (self.ticks // 3600 + 72).astype(np.int64) % 168 * self.dated
+        return week_hours_of(self.ticks) * self.dated
 
     @cached_property
     def known(self) -> Bools:
@@ -87,6 +87,11 @@ class Snapshots:
             below = np.nan_to_num(np.moveaxis(below, 2, 0), nan=0.5).clip(1e-9, 1 - 1e-9)
             result[:, rows] = np.log((1 - below) / below).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
         return result
+
+
+def week_hours_of(seconds: Floats) -> Ints:
+    """From 0 at Monday's midnight to 167, for seconds since 1970."""
+    return (seconds // 3600 + 72).astype(np.int64) % 168
 
 
 def _as_times(times: ArrayLike) -> NDArray[Any]:

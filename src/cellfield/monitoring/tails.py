@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from cellfield.arrays import Floats
+from cellfield.arrays import Bools, Floats, Ints
 
 _TAIL_SHARE = 0.27
 # A log likelihood ratio's tail has the scale 1 if the model is right. This is how far to expect it to stray.
@@ -16,6 +16,18 @@ _LOG_SCALE_SD = 0.25
 _MOST_INCIDENTS, _INCIDENT_SCALES, _INCIDENT_SHAPE = 0.15, 5.5, 2.5
 # In log-likelihood, for the two parameters that incidents add.
 _INCIDENTS_COST = 2.0
+_RAISED = 1e-3
+# A scale learnt from n separate excursions is uncertain, which moves thresholds up by about this over n.
+_CAUTION = 2.0
+
+
+def _starts(raised: Bools) -> Ints:
+    return np.flatnonzero(raised & ~np.append(False, raised[:-1]))
+
+
+def is_habit(episodes: int, snapshots: int) -> bool:
+    """Whether a history holds too many separate episodes for each to be an incident."""
+    return episodes > max(3, 0.01 * snapshots)
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,21 @@ class Tail:
         fits = [best(4e-12, 0.0), best(most, 0.0), best(most, farthest)]
         log_scale, incidents, _ = min(fits, key=lambda fit: fit[0])[1].tolist()
         healthy = len(excess) * (1 - incidents)
-        return cls(start, healthy / (len(statistics) - len(excess) + healthy), math.exp(log_scale))
+        scale = math.exp(log_scale) * (1 + _CAUTION / max(len(_starts(statistics > start)), 4))
+        return cls(start, healthy / (len(statistics) - len(excess) + healthy), scale)
+
+    @classmethod
+    def fit_episodes(cls, statistics: Floats) -> "Tail":
+        """For absences, which come as lumps far above the rest. Lumps that keep coming are no incidents."""
+        tail = cls.fit(statistics)
+        raised = statistics > tail.threshold(_RAISED)
+        starts = _starts(raised)
+        if not is_habit(len(starts), len(statistics)):
+            return tail
+        middle, high = np.quantile(np.maximum.reduceat(statistics, starts), [0.5, 0.8]).tolist()
+        return cls(
+            middle, float(raised.mean()) / 2, max((high - middle) / math.log(2.5), middle / 5, tail.scale)
+        )
 
     def chance(self, statistic: float) -> float:
         """A healthy snapshot's chance of this statistic or more."""

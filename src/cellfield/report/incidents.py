@@ -43,7 +43,9 @@ def timeline(log: AlarmLog, last: int | None = None) -> Figure:
         charts.line("Expected", times, scores["expected_share"], gaps, color=charts.BLUE, width=1),
         charts.line("Observed", times, scores["observed_share"], gaps, color=charts.INK, width=1.3),
     ]
-    points = scores.select("kind", pl.col("observed_share").fill_null(0), time=pl.Series(times))
+    points = log.alarms.filter(pl.col("time").is_in(times)).with_columns(
+        pl.col("observed_share").fill_null(0)
+    )
     for kind, (name, symbol) in _MARKERS.items():
         if len(alarms := points.filter(pl.col("kind") == kind)):
             marker = {"symbol": symbol, "size": 9, "color": charts.VERMILION}

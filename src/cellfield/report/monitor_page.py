@@ -8,11 +8,12 @@ from cellfield.report.incidents import incident_map, incident_rows, timeline
 from cellfield.report.page import render_page
 
 _MAX_SNAPSHOTS = 2016
+_MAP_SNAPSHOTS = 24
 
 
 def monitor_page(watch: Watch) -> str:
     """One HTML file that opens offline."""
-    log, recent, model = watch.log, watch.state.recent, watch.saved.model
+    log, recent, model = watch.log, watch.state.recent[-_MAP_SNAPSHOTS:], watch.saved.model
     known = recent.known.sum(axis=0)
     shares = np.sum(recent.labels == model.n_states - 1, axis=0, where=recent.known) / np.where(
         known, known, np.nan
@@ -27,5 +28,6 @@ def monitor_page(watch: Watch) -> str:
         "Network monitor",
         {name: figure for name, figure in figures.items() if figure},
         watch=watch,
+        map_snapshots=len(recent),
         **incident_rows(log, pl.concat([watch.incidents, earlier.sort("incident", descending=True)])),
     )

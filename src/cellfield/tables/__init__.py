@@ -6,6 +6,7 @@ from cellfield.tables.observations import Observations
 from cellfield.tables.reading import read_observations
 from cellfield.tables.source import Source
 from cellfield.tables.suggestions import suggest_congestion_rule
+from cellfield.tables.timeline import could_be_clock_change
 from cellfield.tables.topology import read_network
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Inspection",
     "Observations",
     "Source",
+    "could_be_clock_change",
     "inspect_exports",
     "read_network",
     "read_observations",

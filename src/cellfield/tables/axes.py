@@ -73,7 +73,8 @@ class Axes:
         column = {name: number for number, name in enumerate(self.cells)}
         self.column_of = np.array([column.get(merged.get(name, name), -1) for name in names], dtype=np.int32)
 
-        self.timeline = make_timeline(list(times.values()), zone, int(n_rows.max()), notes)
+        offset_s = source.settled.utc_offset_s if source.settled else None
+        self.timeline = make_timeline(list(times.values()), zone, int(n_rows.max()), notes, offset_s)
         self.rows_of = np.full((len(stamps), 2), -1)
         self.rows_of[list(times)] = self.timeline.rows
         self.shape = (len(self.timeline.times), len(self.cells))
@@ -101,11 +102,11 @@ def _check_times(unread: Iterable[str], any_read: bool, source: Source) -> None:
 
 def _respelt(ids: Sequence[Ids], names: list[str], present: set[str], notes: list[str]) -> dict[str, str]:
     """Ids that are another id in a different case, unless the two mostly report side by side."""
+    if len(set(map(str.casefold, present))) == len(present):
+        return {}
     groups = defaultdict(list)
     for name in sorted(present):
         groups[name.casefold()].append(name)
-    if len(groups) == len(present):
-        return {}
     doubtful = np.array([len(groups.get(name.casefold(), ())) > 1 for name in names])
     times: dict[str, set[int]] = defaultdict(set)
     for time, cell, _ in ids:
@@ -135,4 +136,6 @@ def _in_natural_order(names: set[str]) -> tuple[str, ...]:
     """Sorted with the numbers in them by value."""
     texts = pl.DataFrame({"name": list(names)}, {"name": pl.String})
     padded = pl.first().str.replace_all(r"\d+", "\x01" + "0" * 24 + "${0}\x01")
-    return tuple(texts.sort(padded.str.replace_all(r"\x010*(\d{24,}\x01)", "\x01${1}"), "name").to_series())
+    return tuple(
+        texts.sort(padded.str.replace_all(r"\x010*(\d{24,}\x01)", "\x01${1}"), "name")["name"].to_list()
+    )

@@ -37,6 +37,7 @@ class NumberReader:
 
     Attributes:
         decimal: the decimal mark. It matters only to values such as 1,234: the rest speak for themselves.
+        usual_decimal: the mark of earlier exports, for a column that proves none.
         glimpses: some of the values of the first batches.
     """
 
@@ -44,6 +45,7 @@ class NumberReader:
     header: str
     decimal: str | None
     notes: list[str]
+    usual_decimal: str | None = None
     _n_numbers: int = 0
     _has_thousands: bool = False
     _slips: list[pl.Series] = field(default_factory=list)
@@ -71,9 +73,7 @@ class NumberReader:
         self._n_numbers += values.count()
         if len(self.glimpses) < BATCHES_GLIMPSED:
             self.glimpses.append(values.gather_every(len(values) // 1000 | 1))
-        if math.isfinite(values.sum()):
-            return values
-        return values.set(~values.is_finite().fill_null(True), None)
+        return only_finite(values)
 
     def finish(self) -> None:
         """Note what could not be read, or refuse the column if that was much."""
@@ -165,6 +165,8 @@ class NumberReader:
                 break
         if len(marks) == 1:
             return marks.pop()
+        if self.usual_decimal and not marks:
+            return self.usual_decimal
         # Whole numbers beside 1.234 suggest thousands, unless commas between fields rule out that locale.
         commas = self.table.separator == ","
         if "." in example:
@@ -177,6 +179,11 @@ class NumberReader:
             f'{self._place} has "{example}", which could be thousands or a decimal fraction. '
             'Give the decimal mark: --decimal "." or --decimal ",".'
         )
+
+
+def only_finite(values: pl.Series) -> pl.Series:
+    """Floats with null in place of NaN and infinities."""
+    return values if math.isfinite(values.sum()) else values.set(~values.is_finite().fill_null(True), None)
 
 
 def check_scales(readers: Iterable[NumberReader]) -> None:

@@ -29,7 +29,7 @@ class Observations:
         columns: the export's headers.
         notes: sentences on what was dropped or assumed.
         classifier: what turned KPIs into states, if they were clustered.
-        source: how the export was read, with the order of day and month filled in if the dates settled it.
+        source: how the export was read, with what it settled, such as the order of day and month, filled in.
         inputs: the paths or frames that were read.
     """
 

@@ -16,12 +16,14 @@ from cellfield.tables.observations import UNKNOWN, Observations
 from cellfield.tables.resampling import choose_methods, period_s, resample
 from cellfield.tables.rows import Codes, Rows
 from cellfield.tables.rules import names_in
-from cellfield.tables.source import Source, check_states
+from cellfield.tables.source import Settled, Source, check_states
 from cellfield.tables.timeline import usual_step
 from cellfield.wild_loads import drop_wild_loads
 
 
-def read_observations(inputs: Any, source: Source, *, classifier: Classifier | None = None) -> Observations:
+def read_observations(
+    inputs: Any, source: Source, *, classifier: Classifier | None = None, allow_blank: bool = False
+) -> Observations:
     """Read exports into states and loads.
 
     Args:
@@ -29,6 +31,7 @@ def read_observations(inputs: Any, source: Source, *, classifier: Classifier | N
             frame, or a list of those.
         source: the columns and rules.
         classifier: from earlier observations, to put clustered KPIs into the same states as theirs.
+        allow_blank: whether an export with no values at all is read as unknown states, and not refused.
 
     Raises:
         InputError: if the input is wrong or ambiguous. The message names the option that settles it.
@@ -65,13 +68,15 @@ def read_observations(inputs: Any, source: Source, *, classifier: Classifier | N
         grid = Grid(tables, codes, source, notes)
     times, values = grid.times, grid.values
     if length_s:
+        # Part of a period is no loss of counters.
+        allow_blank = allow_blank and all(np.isnan(raw).all() for raw in values.values())
         times, values = resample(
             times, list(values.values()), first, methods, length_s, codes["text"].texts()
         )
     loads = values.get("load")
     if length_s and all(np.all(np.isnan(kept) | (kept == UNKNOWN)) for kept in values.values()):
         raise InputError(f"No state is known: no {source.resample} period has all of its rows and values.")
-    if loads is not None and np.isnan(loads).all():
+    if loads is not None and np.isnan(loads).all() and not allow_blank:
         raise InputError(f"--load: `{source.load}` is not a number in any row. {_first_values(first)}")
     if loads is not None:
         cleaned, note = drop_wild_loads(loads)
@@ -90,7 +95,7 @@ def read_observations(inputs: Any, source: Source, *, classifier: Classifier | N
     else:
         classifier, labels, (names, descriptions) = None, values["label"], _rule_states(source)
     n_unknown = int(np.count_nonzero(labels == UNKNOWN))
-    if n_unknown == labels.size:
+    if n_unknown == labels.size and not allow_blank:
         raise InputError(
             f"No state is known: every row has a blank, text or a division by zero. {_first_values(first)}"
         )
@@ -107,6 +112,10 @@ def read_observations(inputs: Any, source: Source, *, classifier: Classifier | N
         )
     if loads is not None and (n_unloaded := int(np.count_nonzero(np.isnan(loads) & (labels != UNKNOWN)))):
         notes.append(f"The load is unknown in {counted(n_unloaded, 'cell-snapshot')} with a known state.")
+    marks: set[Any] = {reader.decimal for rows in tables for reader in rows.readers} - {None}
+    settled = Settled(
+        decimal=marks.pop() if len(marks) == 1 else None, utc_offset_s=grid.axes.timeline.utc_offset_s
+    )
     return Observations(
         cells=grid.axes.cells,
         times=times,
@@ -119,7 +128,7 @@ def read_observations(inputs: Any, source: Source, *, classifier: Classifier | N
         columns=tuple(dict.fromkeys(h for table in (long if source.wide else opened) for h in table.headers)),
         notes=tuple(dict.fromkeys(notes)),
         classifier=classifier,
-        source=source.model_copy(update={"day_first": grid.axes.day_first}),
+        source=source.model_copy(update={"day_first": grid.axes.day_first, "settled": settled}),
         inputs=inputs,
     )
 

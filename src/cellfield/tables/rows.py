@@ -113,8 +113,9 @@ class Rows:
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         filters, needs = self._filters, self.needs
+        usual = self._source.settled.decimal if self._source.settled else None
         numbers = {
-            need: NumberReader(self.table, need.header, self._source.decimal, self._notes)
+            need: NumberReader(self.table, need.header, self._source.decimal, self._notes, usual)
             for need in needs
             if need.kind == "number"
         }

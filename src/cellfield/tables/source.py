@@ -10,8 +10,22 @@ DEFAULT_STATES = 3
 MAX_STATES = 8
 
 
+class Settled(BaseModel):
+    """What a long export showed, for later ones that are too short to show it.
+
+    Attributes:
+        decimal: the decimal mark, for an export whose own numbers prove none.
+        utc_offset_s: that of the clock on which times with an offset or a zone are given.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    decimal: Literal[".", ","] | None = None
+    utc_offset_s: int | None = None
+
+
 class Source(BaseModel):
-    """Which columns and rules turn an export into observations. Each field is a command-line option."""
+    """Which columns and rules turn an export into observations. All but `settled` are options."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -52,6 +66,7 @@ class Source(BaseModel):
     )
     encoding: str | None = Field(default=None, description="The text encoding, if it is not recognised.")
     sheet: str | None = Field(default=None, description="The one sheet to read, instead of all that fit.")
+    settled: Settled | None = Field(default=None, description="Filled in by reading, for later exports.")
 
 
 def check_states(source: Source) -> None:

@@ -24,10 +24,12 @@ class Timeline:
         times: (T,) ascending datetime64[s], or int64 for a counter.
         rows: (stamps, 2) a stamp's snapshot the first and the second time that clocks show it. The two
             differ only in the hour that daylight saving repeats.
+        utc_offset_s: that of `times`, if the stamps or a zone tell it.
     """
 
     times: NDArray[Any]
     rows: Ints
+    utc_offset_s: int | None = None
 
 
 def usual_step(times: NDArray[Any]) -> np.timedelta64 | int | None:
@@ -47,17 +49,25 @@ def time_zone(name: str | None) -> ZoneInfo | None:
 
 
 def make_timeline(
-    stamps: Sequence[Any], zone: tzinfo | None, rows_per_cell: int, notes: list[str]
+    stamps: Sequence[Any],
+    zone: tzinfo | None,
+    rows_per_cell: int,
+    notes: list[str],
+    offset_s: int | None = None,
 ) -> Timeline:
-    """Snapshots for stamps that are all ints or all datetimes. The fullest cell has `rows_per_cell` rows."""
+    """Snapshots for stamps that are all ints or all datetimes. The fullest cell has `rows_per_cell` rows.
+
+    Stamps whose offset from UTC is known are moved to `offset_s`, or else to the least among them.
+    """
     is_counter = isinstance(stamps[0], int)
     ticks: Ints
     if is_counter:
         ticks = np.repeat(np.array(stamps, dtype=np.int64)[:, None], 2, axis=1)
     else:
-        ticks = _snapped(_on_one_clock(stamps, zone, notes), rows_per_cell, notes)
+        ticks, offset_s = _on_one_clock(stamps, zone, offset_s, notes)
+        ticks = _snapped(ticks, rows_per_cell, notes)
     times, rows = np.unique(ticks, return_inverse=True)
-    return Timeline(times if is_counter else times.astype("datetime64[s]"), rows.reshape(-1, 2))
+    return Timeline(times if is_counter else times.astype("datetime64[s]"), rows.reshape(-1, 2), offset_s)
 
 
 def could_be_clock_change(time: Any) -> bool:
@@ -72,8 +82,10 @@ def could_be_clock_change(time: Any) -> bool:
     )
 
 
-def _on_one_clock(stamps: Sequence[datetime], zone: tzinfo | None, notes: list[str]) -> Ints:
-    """(stamps, 2) seconds on the local clock, held at its winter offset if the offset changes."""
+def _on_one_clock(
+    stamps: Sequence[datetime], zone: tzinfo | None, offset_s: int | None, notes: list[str]
+) -> tuple[Ints, int | None]:
+    """(stamps, 2) seconds on the local clock, and the offset at which it is held: by default, winter's."""
     if zone is None and len({stamp.tzinfo is None for stamp in stamps}) > 1:
         raise InputError(
             "Some times have an offset from UTC and some have none. Give the --timezone of those."
@@ -90,14 +102,16 @@ def _on_one_clock(stamps: Sequence[datetime], zone: tzinfo | None, notes: list[s
     offsets = np.array(
         [(time.utcoffset() or timedelta()).total_seconds() for time in readings], dtype=np.int64
     )
-    if np.ptp(offsets):
+    is_placed = bool(zone or stamps[0].tzinfo)
+    held_s = offset_s if is_placed and offset_s is not None else int(offsets.min())
+    if (offsets != held_s).any():
         notes.append(
             "The offset from UTC changes, as with daylight saving, so all times are given in "
-            f"UTC{offsets.min() / 3600:+g}."
+            f"UTC{held_s / 3600:+g}."
         )
-    ticks = (local - offsets + offsets.min()).reshape(-1, 2)
+    ticks = (local - offsets + held_s).reshape(-1, 2)
     # An hour that spring skips has no second showing.
-    return np.maximum.accumulate(ticks, axis=1)
+    return np.maximum.accumulate(ticks, axis=1), held_s if is_placed else None
 
 
 def _snapped(ticks: Ints, rows_per_cell: int, notes: list[str]) -> Ints:
