@@ -7,6 +7,7 @@ import pydantic
 import pytest
 
 from cellfield import write_simulation
+from cellfield.cli.simulate import simulate as simulate_command
 from cellfield.errors import CellfieldWarning, InputError
 from cellfield.radio import Simulator, preset, simulate
 from cellfield.scenarios import open_scenario, parse_setting, read_scenario
@@ -243,3 +244,10 @@ def test_the_suggested_rule_splits_the_run(tmp_path, name, changes, column):
 def test_an_empty_network_gets_no_rule(tmp_path):
     empty = preset("umts-macro").with_settings(rings=0, scale=0)
     assert write_simulation(empty, 24, tmp_path / "a.csv").bad_rule is None
+
+
+@pytest.mark.parametrize(("snapshots", "sectors"), [(11, 3), (30, 1)])
+def test_no_command_is_offered_for_a_run_that_cannot_be_analysed(tmp_path, capsys, snapshots, sectors):
+    changes = ["rings=0", f"sectors={sectors}"]
+    simulate_command(preset="umts-macro", snapshots=snapshots, changes=changes, out=tmp_path / "a.csv")
+    assert "To analyse: A run needs 12 snapshots" in capsys.readouterr().out

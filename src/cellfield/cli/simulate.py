@@ -75,8 +75,8 @@ def simulate(
     for note in written.notes:
         print_line(note, "Note:")
     print_line(str(paths["report"]), "Report:")
-    if written.bad_rule is None or snapshots < MIN_SNAPSHOTS:
-        print_line(f"The run needs {MIN_SNAPSHOTS} snapshots or more, and loads that vary.", "To analyse:")
+    if written.bad_rule is None or snapshots < MIN_SNAPSHOTS or not written.n_neighbour_pairs:
+        print_line(f"A run needs {MIN_SNAPSHOTS} snapshots, neighbours and varying loads.", "To analyse:")
         return
     load, rule = "offered_users" if given.scenario.technology == "umts" else "offered_mbps", written.bad_rule
     counters, cells, neighbours = (

@@ -43,6 +43,7 @@ class SimulationFiles:
 
     paths: dict[str, Path]
     n_cells: int
+    n_neighbour_pairs: int
     summary: Summary
     notes: tuple[str, ...]
     forecast: "Calibration | None"
@@ -115,6 +116,7 @@ def write_simulation(
     time = pl.col("time").dt.strftime("%F %T%.f") if Path(out).suffix.lower() == ".csv" else pl.col("time")
     load, loads = "ul_load" if scenario.technology == "umts" else "load", list[Floats]()
     sampler, sampled_share = np.random.default_rng(0), _LOADS_SAMPLED / (snapshots * cells.height)
+    neighbours = simulator.neighbour_table()
     with drafting(folder, [path.name for path in paths.values()]) as scratch:
         drafts = {role: scratch / path.name for role, path in paths.items()}
         streams = {role: _TableStream(drafts[role], is_ascii) for role in drafts.keys() & _STREAMED}
@@ -137,13 +139,19 @@ def write_simulation(
         for role, content in {
             "scenario": (repeat + _as_toml(scenario)).encode(),
             "cells": csv_bytes(_exact_positions(cells, paths["cells"])),
-            "neighbours": csv_bytes(simulator.neighbour_table()),
+            "neighbours": csv_bytes(neighbours),
             "summary": csv_bytes(summary.cells()),
             "report": simulation_page(simulator, summary, snapshots, seed, notes, future).encode(),
         }.items():
             drafts[role].write_bytes(content)
     return SimulationFiles(
-        paths, cells.height, summary, tuple(notes), future, _bad_rule(load, np.concatenate(loads))
+        paths,
+        cells.height,
+        neighbours.height,
+        summary,
+        tuple(notes),
+        future,
+        _bad_rule(load, np.concatenate(loads)),
     )
 
 
