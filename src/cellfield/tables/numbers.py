@@ -73,7 +73,9 @@ class NumberReader:
         self._n_numbers += values.count()
         if len(self.glimpses) < BATCHES_GLIMPSED:
             self.glimpses.append(values.gather_every(len(values) // 1000 | 1))
-        return only_finite(values)
+        if math.isfinite(values.sum()):
+            return values
+        return values.set(~values.is_finite().fill_null(True), None)
 
     def finish(self) -> None:
         """Note what could not be read, or refuse the column if that was much."""
@@ -179,11 +181,6 @@ class NumberReader:
             f'{self._place} has "{example}", which could be thousands or a decimal fraction. '
             'Give the decimal mark: --decimal "." or --decimal ",".'
         )
-
-
-def only_finite(values: pl.Series) -> pl.Series:
-    """Floats with null in place of NaN and infinities."""
-    return values if math.isfinite(values.sum()) else values.set(~values.is_finite().fill_null(True), None)
 
 
 def check_scales(readers: Iterable[NumberReader]) -> None:
