@@ -18,8 +18,10 @@ from sklearn.linear_model import LogisticRegression
 import cellfield
 from cellfield import Model, Network
 from cellfield.radio import Simulator
+from cellfield.whatif import basis_of
 from cellfield.whatif.hours import Hours
 from cellfield.whatif.scenario import run_scenario
+from cellfield.whatif.tipping import tipping
 
 HISTORY_HOURS, BUSY_HOURS, GROWTHS = 1008, 200, (0.2, 0.35, 0.5)
 LAYOUTS = {
@@ -148,10 +150,8 @@ def null(seed):
             loads, times = daily(504, 150, rng)
             shocks = rng.normal(0, spread, loads.shape)[:, np.arange(150) // shared_by]
             states = rng.random(loads.shape) < expit(2 * (1.5 * loads - 3 + shocks))
-            stress = cellfield.stress(
-                cellfield.fit(network, states, loads), loads, states=states, times=times
-            )
-            claims.append((stress.basis.spreads, bool(stress.tipping and stress.tipping.tips_at is not None)))
+            basis = basis_of(cellfield.fit(network, states, loads), loads, None, times)
+            claims.append((basis.spreads, basis.spreads and tipping(basis.hours(0)).kind == "hysteresis"))
         knock_on, tips = np.sum(claims, axis=0)
         print(
             f"Shock {spread} per {shared_by} cells, of 20: {knock_on} knock-on, {tips} tipping",

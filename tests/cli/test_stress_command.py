@@ -139,6 +139,7 @@ def test_growths_as_people_write_them(tmp_path, text):
     ("text", "cause"),
     [
         ("cell,growth\nC1,20\n", "could be"),
+        ("cell,growth %\nC1,0.2\n", "could be"),
         ("cell,growth\nC1,1.2\nC2,0.9\n", "could be"),
         ("cell,growth\nC1,0.1\nC1,0.2\n", "two different"),
         ("cell,growth\nC1,0.1\nC2,lots\n", "lots"),
