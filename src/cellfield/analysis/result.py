@@ -97,7 +97,14 @@ class Analysis:
     def summary(self) -> dict[str, Any]:
         """The content of summary.json. A number that does not exist is None."""
         fit, check = self.fit, self.fit.check
-        checked = ("log_loss", "uncoupled_log_loss", "coverage", "nominal_coverage", "fits_badly")
+        checked = (
+            "log_loss",
+            "uncoupled_log_loss",
+            "shock_only_log_loss",
+            "coverage",
+            "nominal_coverage",
+            "fits_badly",
+        )
         summary = {
             "format_version": _SUMMARY_VERSION,
             "cellfield_version": version("cellfield"),
