@@ -113,6 +113,12 @@ def test_cells_that_one_side_lacks(simulated, measured):
         Calibrator().fit(simulated, measured.drop("cell"))
 
 
+def test_a_total_row_is_no_sample(tmp_path):
+    lines = [f"{hour},{a},{b}" for hour, (a, b) in enumerate(B)]
+    (tmp_path / "wide.csv").write_text("\n".join(["time,a,b", *lines, "Total,1e3,4e4", ""]))
+    assert (compare(A, tmp_path / "wide.csv").shown["measured"] == B).all()
+
+
 def test_an_hour_that_comes_twice_is_kept(simulated, measured):
     twice = measured.with_columns(pl.col("time").replace(measured["time"][7], measured["time"][0]))
     result = compare(simulated, twice)

@@ -206,8 +206,10 @@ def _run(job: str, out: Path, inputs: Iterable[Path], work: Callable[[], "Calibr
     print_findings(result.findings)
     for note in result.notes:
         print_line(note, "Note:")
-    if job != "compare":
-        print_line(str(out / FILE_NAMES[job][-1]), "Calibrator:" if job == "fit" else "Table:")
+    if job == "fit":
+        print_line(str(out / FILE_NAMES[job][3]), "Calibrator:")
+    if job == "apply":
+        print_line(str(out / FILE_NAMES[job][2]), "Table:")
     print_line(str(page), "Report:")
 
 

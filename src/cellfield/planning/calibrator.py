@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
@@ -17,16 +17,24 @@ from cellfield.errors import CellfieldWarning, InputError
 from cellfield.files import write_files
 from cellfield.planning.pairing import ID_OPTIONS, Paired, read_paired, resolve_bounds
 from cellfield.planning.samples import Columns, Samples, read_samples
+from cellfield.radio import Snapshots
 from cellfield.seeds import Seed, seed_words
 from cellfield.tables.headers import counted, examples
 
 _FORMAT = Format("calibrator", 1, "`cellfield calibrate fit` writes one as calibrator.cellfield.")
 
 
+class Tuned(NamedTuple):
+    """A setting's value in the scenario that was tuned, and the value found."""
+
+    before: float | None
+    after: float
+
+
 class _Manifest(Header):
     parameters: dict[str, Any]
     columns: Columns
-    tuned: dict[str, float]
+    tuned: dict[str, Tuned]
     correction: dict[str, Any]
 
 
@@ -51,7 +59,7 @@ class Calibrator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     Attributes:
         columns_: the KPIs and cells that it learnt.
-        tuned_: the simulator's settings that `tune` found, which it expects the simulation to have.
+        tuned_: the simulator's settings that `tune` found, by name, with values `before` and `after`.
     """
 
     def __init__(
@@ -177,7 +185,7 @@ class Calibrator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         correction = fit_correction(paired.scenarios, bounds, self._checked_method(), seed_words(self.seed))
         self._keep(correction, paired.columns, {})
 
-    def _keep(self, correction: Correction, columns: Columns, tuned: dict[str, float]) -> None:
+    def _keep(self, correction: Correction, columns: Columns, tuned: dict[str, Tuned]) -> None:
         self.correction_, self.columns_, self.tuned_ = correction, columns, tuned
         self.n_features_in_ = len(columns.labels)
         if columns.kpis is not None:
@@ -195,6 +203,12 @@ class Calibrator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             simulated, "The simulated table", kpis and {k: k for k in kpis}, options, notes
         )
         values, own = samples.select(self.columns_), samples.columns.cells or ()
+        if isinstance(simulated, Snapshots):
+            notes += [
+                f"{name} is {value} in this simulation, but the calibrator was tuned to {tuned.after:g}."
+                for name, tuned in self.tuned_.items()
+                if (value := simulated.scenario.setting(name)[1]) != tuned.after
+            ]
         if unknown := sorted(set(own) - set(cells or ())):
             if len(unknown) == len(own):
                 raise InputError(

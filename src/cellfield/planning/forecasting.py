@@ -24,6 +24,7 @@ def forecast(
 
     `congested` is an SQL condition on the calibrated counters; by default, that a load is above 0.8. The
     result's `calibrated` is a simulation like that of `simulate`, whose other columns are unchanged.
+    A tuned setting that has been changed since the tuning keeps its new value, with a note.
     """
     scenario = preset(scenario) if isinstance(scenario, str) else scenario
     if calibrator.columns_.cells is None:
@@ -31,7 +32,12 @@ def forecast(
             "This calibrator was fitted on wide tables, so its columns belong to no cell. Fit it on tables "
             "with a row for each cell and time, as `cellfield simulate` writes them."
         )
-    scenario, rule = scenario.with_settings(calibrator.tuned_), congested or usual_rule(calibrator)
+    found = {
+        name: each.after
+        for name, each in calibrator.tuned_.items()
+        if scenario.setting(name)[1] == each.before
+    }
+    scenario, rule = scenario.with_settings(found), congested or usual_rule(calibrator)
     notes: list[str] = []
     with noted([]):
         # A wrong rule or the wrong cells should not wait for a long run.

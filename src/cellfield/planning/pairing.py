@@ -46,6 +46,7 @@ def read_paired(simulated: Any, measured: Any, columns: Any, options: Mapping[st
     measurements = [read_samples(data, "The measured table", wanted, options, notes) for data in sides[1]]
     shared = _shared_columns([*simulations, *measurements], notes)
     scenarios = [(a.select(shared), b.select(shared)) for a, b in zip(simulations, measurements, strict=True)]
+    scenarios = [(_without_empty_rows(a), _without_empty_rows(b)) for a, b in scenarios]
     return Paired(scenarios, shared, list(dict.fromkeys(notes)))
 
 
@@ -55,6 +56,10 @@ def named_columns(columns: Any) -> dict[str, str] | None:
         return dict(columns) or None
     names = [columns] if isinstance(columns, str) else list(() if columns is None else columns)
     return {name: name for name in names} or None
+
+
+def _without_empty_rows(values: Floats) -> Floats:
+    return np.asarray(values[~np.isnan(values).all(axis=1)])
 
 
 def _scenarios(data: Any) -> list[Any]:

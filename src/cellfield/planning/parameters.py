@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cellfield.errors import InputError, nearest_choice
+from cellfield.errors import InputError
 from cellfield.radio import Scenario
-from cellfield.radio.overrides import _full_path
 
 _DECIBEL_REACH, _FACTOR_REACH, _REACH_FROM_ZERO = 6.0, 3.0, 0.5
 
@@ -35,7 +34,7 @@ def resolve_parameters(scenario: Scenario, given: Any) -> list[Parameter]:
         raise InputError("Name the settings to tune, as in --parameter ul_sir_target_db.")
     found: dict[str, Parameter] = {}
     for key, limits in ranges.items():
-        name, start = _setting(scenario, key)
+        name, start = scenario.setting(key)
         if name in found:
             raise InputError(f"{name} is named twice.")
         if start is None and limits is None:
@@ -78,21 +77,3 @@ def _valid_toward(scenario: Scenario, name: str, start: float, end: float) -> fl
     """The value nearest to `end` that the scenario accepts, to a hundredth of the way."""
     values = np.linspace(end, start, 101).tolist()
     return float(next(value for value in values if _is_valid(scenario, name, value)))
-
-
-def _setting(scenario: Scenario, key: str) -> tuple[str, Any]:
-    """The whole name and the value of a key, as `Scenario.with_settings` understands it."""
-    path: list[str] = []
-    value: Any = scenario.model_dump()
-    for part in _full_path(Scenario, key, "lte" if scenario.technology == "umts" else "umts"):
-        if isinstance(value, tuple) and all(isinstance(item, dict) for item in value):
-            value = {str(item.get("name", number)): item for number, item in enumerate(value)}
-            if len(value) == 1 and part not in value:
-                path += list(value)
-                value = value[path[-1]]
-        if not isinstance(value, dict) or part not in value:
-            choices = [".".join([*path, name]) for name in value] if isinstance(value, dict) else []
-            raise InputError(f'The scenario has no setting "{key}". {nearest_choice(key, choices)}'.strip())
-        path.append(part)
-        value = value[part]
-    return ".".join(path), value

@@ -257,6 +257,11 @@ def _from_tables(
     rows = rows.with_columns(
         pl.Series(codes[name].texts()).gather(rows[name]).alias(name) for name in ("time", "cell")
     )
+    is_stamp = pl.col("time").str.contains(r"\d")
+    # Among rows with times, one without is a total or a footer.
+    rows = rows.with_columns(
+        cell=pl.when(is_stamp | (is_stamp.mean() < 0.5)).then("cell").otherwise(pl.lit(""))
+    )
     is_long = source.cell != _NO_CELL
     placed = _placed(rows, is_long and source.time != _NO_TIME, role, notes)
     cells = tuple(placed.filter(pl.col("cell") != "")["cell"].unique(maintain_order=True))

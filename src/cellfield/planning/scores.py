@@ -1,6 +1,5 @@
 """How far samples lie from the measurements, beside how far two true samples lie from each other."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from cellfield.calibration import energy_distance, ks1d, ks2d
 from cellfield.planning.samples import Columns
 
 KS_2D, KS_1D, ENERGY = "2-D KS", "KS", "energy"
-_BLOCKS = 40
+_BLOCKS, _SPLITS = 40, 4
 # The energy distance is quadratic in the rows, and p-values take hundreds of distances each.
 _ENERGY_ROWS, _TESTED_VALUES, _PERMUTATIONS = 1500, 400_000, 199
 _ALL_PAIRS_UP_TO = 3
@@ -52,43 +51,54 @@ def half(n_rows: int, random: np.random.Generator) -> Bools:
 def distance_table(
     compared: Mapping[str, Floats],
     measured: Floats,
-    true_samples: tuple[Floats, Floats],
+    learnt: Floats | None,
     columns: Columns,
     random: np.random.Generator,
 ) -> pl.DataFrame:
     """A row for each group: the distances of the `compared` samples, by name, from `measured`.
 
-    `floor` is the distance between `true_samples`, scaled to the sizes compared. `p_value` tests the last
-    compared sample, for as many groups as can be tested quickly.
+    `floor` is the distance between two true samples. If the other half of the measurements was `learnt`
+    from, it is the distance to that, as a calibration is nearer only by luck. Otherwise it is that between
+    halves of `measured`, scaled to the sizes compared. `p_value` tests the last compared sample, for as many
+    groups as can be tested quickly.
     """
     last = list(compared.values())[-1]
-    rows: list[dict[str, Any]] = []
+    rows: list[list[Any]] = []
     n_tests_left = _TESTED_VALUES // (len(last) + len(measured))
+    splits = [half(len(measured), random) for _ in range(_SPLITS)]
+    true_pairs = (
+        [(measured[first], measured[~first]) for first in splits] if learnt is None else [(learnt, measured)]
+    )
     for group in groups(columns):
-
-        def part(values: Floats, group: Group = group) -> Floats:
-            chosen = values[:, group.places]
-            chosen = chosen[~np.isnan(chosen).any(axis=1)]
-            return random.permutation(chosen)[:_ENERGY_ROWS] if group.measure == ENERGY else chosen
-
-        target, (first, second) = part(measured), map(part, true_samples)
-        parts = {name: part(values) for name, values in compared.items()}
-        if not all(map(len, (target, first, second, *parts.values()))):
+        target = _part(measured, group, random)
+        parts = [_part(values, group, random) for values in compared.values()]
+        halves = [(_part(a, group, random), _part(b, group, random)) for a, b in true_pairs]
+        halves = [pair for pair in halves if all(map(len, pair))]
+        if not halves or not all(map(len, (target, *parts))):
             continue
-        row: dict[str, Any] = {"measure": group.measure, "columns": group.label}
-        tests = {name: _TESTS[group.measure](values, target) for name, values in parts.items()}
-        *_, (name, test) = tests.items()
-        noise = (1 / len(parts[name]) + 1 / len(target)) / (1 / len(first) + 1 / len(second))
-        row |= {name: each.statistic for name, each in tests.items()}
-        row["floor"] = _TESTS[group.measure](first, second).statistic
-        row["floor"] *= noise if group.measure == ENERGY else math.sqrt(noise)
+        test, power = _TESTS[group.measure], 1 if group.measure == ENERGY else 0.5
+        results = [test(values, target) for values in parts]
+        noise = 1 / len(parts[-1]) + 1 / len(target)
+        scales = [noise / (1 / len(a) + 1 / len(b)) for a, b in halves]
+        floors = [
+            test(*pair).statistic * (scale if learnt is None else max(scale, 1)) ** power
+            for pair, scale in zip(halves, scales, strict=True)
+        ]
+        floor = float(np.mean(floors))
         n_tests_left -= 1
         is_tested = group.measure == ENERGY or (group.measure == KS_2D and (n_tests_left >= 0 or not rows))
-        rows.append(row | {"p_value": test.pvalue if is_tested else None})
+        p_value = results[-1].pvalue if is_tested else None
+        rows.append([group.measure, group.label, *(each.statistic for each in results), floor, p_value])
     schema = dict.fromkeys(["measure", "columns"], pl.String()) | dict.fromkeys(
         [*compared, "floor", "p_value"], pl.Float64()
     )
-    return pl.DataFrame(rows, schema=schema)
+    return pl.DataFrame(rows, schema=schema, orient="row")
+
+
+def _part(values: Floats, group: Group, random: np.random.Generator) -> Floats:
+    chosen = values[:, group.places]
+    chosen = chosen[~np.isnan(chosen).any(axis=1)]
+    return random.permutation(chosen)[:_ENERGY_ROWS] if group.measure == ENERGY else chosen
 
 
 class _Gap(NamedTuple):

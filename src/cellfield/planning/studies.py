@@ -19,11 +19,13 @@ from cellfield.planning.pairing import Paired
 from cellfield.planning.risk import congestion_risk, risk_finding
 from cellfield.planning.samples import Columns
 from cellfield.planning.scores import KS_1D, KS_2D, distance_table, half
+from cellfield.radio import Snapshots
 from cellfield.seeds import generator
 
 HELD_OUT, LEFT_OUT, COMPARED = "held-out rows", "scenario left out", "all rows"
-# A calibrated sample is as near as a true one if its distance is within this many times theirs.
-_NEAR = 1.5
+# A calibrated sample is as near as a true one if its distance is within this many times theirs. The noise
+# of the simulated rows accounts for up to √2.
+_NEAR = 1.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +111,7 @@ def compare(
         shown["calibrated"] = samples.replaced(calibrator.correction_(own), calibrator.columns_).select(
             columns
         )
-    random = generator(0)
-    first = half(len(wanted), random)
-    table = _scored(COMPARED, 0, shown, wanted, (wanted[first], wanted[~first]), columns)
+    table = _scored(COMPARED, 0, shown, wanted, None, columns)
     findings = [_distance_finding(table, COMPARED)]
     return Calibration(
         columns, shown | {"measured": wanted}, findings, list(dict.fromkeys(notes)), distances=table
@@ -141,8 +141,8 @@ def apply_calibrator(
             "attention" if cautions else "plain",
         )
     ]
-    if calibrator.tuned_:
-        settings = ", ".join(f"{name}={value:.5g}" for name, value in calibrator.tuned_.items())
+    if calibrator.tuned_ and not isinstance(simulated, Snapshots):
+        settings = ", ".join(f"{name}={tuned.after:g}" for name, tuned in calibrator.tuned_.items())
         notes.append(f"The calibrator is right only for a simulation with its tuned settings: {settings}.")
     risk = None
     if congested:
@@ -178,7 +178,9 @@ def _checks(calibrator: Calibrator, paired: Paired) -> Iterator[tuple[pl.DataFra
         name: str, number: int, correction: Correction, held: Pair
     ) -> tuple[pl.DataFrame, dict[str, Floats]]:
         shown = {"simulated": held[0], "calibrated": correction(held[0])}
-        table = _scored(name, number, shown, held[1], (learnt[number][1], unseen[number][1]), paired.columns)
+        table = _scored(
+            name, number, shown, held[1], learnt[number][1] if name == HELD_OUT else None, paired.columns
+        )
         return table, shown | {"measured": held[1]}
 
     halves = [(half(len(a), random), half(len(b), random)) for a, b in scenarios]
@@ -201,11 +203,11 @@ def _scored(
     scenario: int,
     shown: Mapping[str, Floats],
     measured: Floats,
-    true_samples: Pair,
+    learnt: Floats | None,
     columns: Columns,
 ) -> pl.DataFrame:
     compared = dict(zip(("before", "after"), shown.values(), strict=False))
-    table = distance_table(compared, measured, true_samples, columns, generator(1))
+    table = distance_table(compared, measured, learnt, columns, generator(1))
     return table.select(pl.lit(check).alias("check"), pl.lit(scenario + 1).alias("scenario"), pl.all())
 
 

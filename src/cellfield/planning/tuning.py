@@ -13,7 +13,7 @@ from cellfield.analysis import Finding
 from cellfield.arrays import Floats
 from cellfield.calibration.matching import Match, match_moments
 from cellfield.errors import CellfieldWarning, InputError
-from cellfield.planning.calibrator import Calibrator
+from cellfield.planning.calibrator import Calibrator, Tuned
 from cellfield.planning.pairing import Paired, named_columns
 from cellfield.planning.parameters import Parameter, resolve_parameters
 from cellfield.planning.samples import Columns
@@ -87,7 +87,7 @@ def tune(
         run = simulate(scenario.with_settings(found), _FINAL_FACTOR * snapshots, seed + 1)
     simulated = _values(run, columns).reshape(len(run.numbers), -1)
     result = fit_and_check(calibrator, Paired([(simulated, wanted)], columns, paired.notes + notes))
-    calibrator.tuned_ = found
+    calibrator.tuned_ = {name: Tuned(scenario.setting(name)[1], value) for name, value in found.items()}
     table = _parameter_table(tuned, match)
     return replace(result, parameters=table, findings=[*_findings(table, match), *result.findings])
 

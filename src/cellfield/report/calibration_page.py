@@ -20,7 +20,7 @@ from cellfield.report.spreadsheet import csv_bytes
 FILE_NAMES = {
     "fit": ("calibration.html", "calibration.json", "calibration-distances.csv", "calibrator.cellfield"),
     "compare": ("comparison.html", "comparison.json", "comparison-distances.csv"),
-    "apply": ("calibrated.html", "calibrated.json", "calibrated.csv"),
+    "apply": ("calibrated.html", "calibrated.json", "calibrated.csv", "calibrated-risk.csv"),
 }
 _TITLES = {
     "fit": "Calibration",
@@ -43,6 +43,8 @@ def write_calibration(result: Calibration, out: str | Path, inputs: Iterable[Pat
         summary: (json.dumps(facts, indent=2, allow_nan=False) + "\n").encode(),
         table: csv_bytes(_as_table(result) if job == "apply" else distances),
     }
+    if result.risk is not None:
+        contents[rest[0]] = csv_bytes(result.risk)
     if result.calibrator:
         contents[rest[0]] = result.calibrator.to_bytes()
     write_files(Path(out), contents, inputs)
@@ -94,7 +96,7 @@ def _page(result: Calibration, title: str) -> str:
         figures,
         result=result,
         distances=distances,
-        risk=None if result.risk is None else result.risk.head(_MAX_ROWS),
+        risk=result.risk,
         scatters=scatters,
         quantiles=quantiles,
         is_selection=len(pairs) > _MAX_PAIRS or len(singles) > _MAX_COLUMNS,
