@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
@@ -8,6 +9,7 @@ import pytest
 from made_up import NAMES, OPTIONS, export
 
 import cellfield
+from cellfield.analysis import watch_state
 from cellfield.report import outputs
 
 KPIS, NEIGHBOURS, CELLS = export(hours=420)
@@ -64,7 +66,7 @@ def test_hour_by_hour_gives_the_incidents_of_all_at_once(monitor):
     statuses = [monitor(NEW.filter(at(hour)), "hourly")[0] for hour in range(336, 368)]
     assert files_in("hourly") == files_in("whole")
     alarms = [TIMES[336 + index] for index, status in enumerate(statuses) if status]
-    assert alarms == pl.read_csv("whole/alarms.csv")["time"].to_list()
+    assert alarms == pl.read_csv("whole/alarms.csv")["time"].unique(maintain_order=True).to_list()
 
 
 def test_reruns_overlaps_and_late_exports_change_nothing(monitor):
@@ -85,6 +87,97 @@ def test_an_hour_that_comes_days_late_is_still_judged(monitor):
     monitor(NEW.filter(at(*range(360, 400))))
     assert monitor(NEW.filter(at(341)))[0] == 1
     assert pl.read_csv("out/alarms.csv")["time"][0] == TIMES[341]
+
+
+def spans(summary, kind):
+    return [(each["start"], each["end"]) for each in summary["incidents"] if each["kind"] == kind]
+
+
+def test_two_regional_files_of_two_days_are_merged(monitor):
+    days, north = NEW.filter(at(*range(336, 384))), pl.col("cell").is_in(REGION)
+    monitor(days, "whole")
+    monitor(days.filter(~north))
+    assert (TIMES[340], TIMES[342]) in spans(monitor(days.filter(north))[1], "regional")
+    assert files_in("out") == files_in("whole")
+
+
+def test_counters_too_old_to_merge_are_said_to_be_ignored(monitor, run, model, monkeypatch):
+    monkeypatch.setattr(watch_state, "_MOST_OPEN", 48)
+    monitor(KPIS.filter(at(*range(336, 400))))
+    summary = monitor(NEW.filter(at(340, 341)))[1]
+    assert (summary["scored"], summary["ignored"]) == (0, 2)
+    text = run("monitor", model, "new.csv", "--out=out")[1]
+    assert f"Ignored: {TIMES[340]} to 05:00" in text and "nothing in them" not in text
+
+
+def test_absent_hours_are_missing_counters_until_they_come(monitor):
+    before, after = NEW.filter(at(343, 344)), NEW.filter(at(349))
+    assert spans(monitor(pl.concat([before, after]), "whole")[1], "missing") == [(TIMES[345], TIMES[348])]
+    monitor(before)
+    for _ in range(2):
+        assert spans(monitor(after)[1], "missing") == [(TIMES[345], TIMES[348])]
+    assert files_in("out") == files_in("whole")
+    monitor(NEW.filter(at(*range(345, 349))))
+    assert "missing" not in pl.read_csv("out/incidents.csv")["kind"]
+
+
+def test_nights_that_the_history_lacks_too_are_no_gap():
+    by_day = pl.col("time").str.slice(11, 2).is_between(pl.lit("08"), pl.lit("19"))
+    saved = cellfield.analyze(KPIS[: 336 * 36].filter(by_day), neighbours=NEIGHBOURS, **OPTIONS).saved_model
+    alarms = cellfield.watch(saved, KPIS[336 * 36 :].filter(by_day, ~at(372))).log.alarms
+    assert alarms.filter(kind="missing")["time"].to_list() == [TIMES[372]]
+
+
+@pytest.mark.parametrize("blank", [["prb"], ["prb", "users"]])
+def test_a_file_of_blanks_is_missing_counters(monitor, blank):
+    status, summary = monitor(NEW.filter(at(346)).with_columns(pl.lit(None).alias(name) for name in blank))
+    assert (status, spans(summary, "missing")) == (1, [(TIMES[346], TIMES[346])])
+
+
+@pytest.mark.parametrize("year", ["2062", "2025"])
+def test_a_misdated_export_leaves_later_hours_watched(monitor, monkeypatch, year):
+    monkeypatch.setattr(watch_state, "_MOST_OPEN", 48)
+    monitor(NEW.filter(at(350)))
+    monitor(KPIS[: 60 * 36].with_columns(pl.col("time").str.replace("2026", year)))
+    summaries = [monitor(NEW.filter(at(hour)))[1] for hour in range(351, 356)]
+    assert spans(summaries[-1], "sleeping")[0][1] == TIMES[355]
+    assert "missing" not in pl.read_csv("out/incidents.csv")["kind"]
+
+
+def test_two_incidents_of_one_hour_each_have_a_row_and_a_marker(monitor, model):
+    both = NEW.filter(at(352, 353, 354)).with_columns(
+        prb=pl.when(at(354), pl.col("cell").is_in(NAMES[:6])).then(None).otherwise("prb")
+    )
+    monitor(both)
+    rows = pl.read_csv("out/alarms.csv").filter(time=TIMES[354])
+    named = {kind: set(cells.split(" | ")) for kind, cells in rows.select("kind", "cells").rows()}
+    assert named == {"sleeping": {"C20"}, "missing": set(NAMES[:6])}
+    assert rows["incident"].n_unique() == 2
+    page = Path("out/report.html").read_text("utf-8").replace('": "', '":"')
+    assert '"name":"Sleeping cell"' in page and '"name":"Missing counters"' in page
+
+
+def test_the_headline_quotes_a_clear_incident_before_a_larger_doubtful_one(model):
+    result = cellfield.watch(model, NEW.filter(at(*range(340, 358))))
+    doubtful = pl.element().struct.with_fields(
+        p_value=pl.when(pl.field("kind") == "regional").then(0.009).otherwise(pl.field("p_value")),
+        traffic=pl.when(pl.field("kind") == "regional").then(1e9).otherwise(pl.field("traffic")),
+    )
+    scores = result.state.scores.with_columns(pl.col("events").list.eval(doubtful))
+    assert "C20 carried" in replace(result, state=replace(result.state, scores=scores)).findings[0].detail
+
+
+def test_the_historys_clock_and_decimal_mark_hold_for_each_hour(monitor):
+    history = KPIS[: 336 * 36].with_columns(
+        pl.col("time") + ":00+02:00", pl.col("users").cast(pl.String).str.replace(".", ",", literal=True)
+    )
+    cellfield.write_outputs(cellfield.analyze(history, neighbours=NEIGHBOURS, **OPTIONS), "summer")
+    hour = KPIS.filter(at(338)).with_columns(users=pl.lit("1,250"), prb=pl.lit(0))
+    for offset, shown in (("+02:00", "02:00"), ("+01:00", "03:00")):
+        stamped = hour.with_columns(time=pl.lit(f"2026-10-25 02:00:00{offset}"))
+        summary = monitor(stamped, model="summer/model.cellfield")[1]
+        assert (summary["last_time"], summary["scored"]) == (f"2026-10-25 {shown}", 1)
+    assert (watch_state.WatchState.load(Path("out/state.cellfield")).recent.loads == 1.25).all()
 
 
 def test_new_and_retired_cells_are_reported_and_the_rest_scored(monitor):
@@ -131,6 +224,14 @@ def test_errors_exit_with_2_and_leave_the_state_whole(monitor, model, monkeypatc
         "No cell of this export": monitor(hour.with_columns(pl.col("cell") + "x")),
         "every 15 minutes": monitor(
             pl.concat([hour, hour.with_columns(pl.col("time").str.replace(":00", ":15"))])
+        ),
+        "falls between": monitor(hour.with_columns(pl.col("time").str.replace(":00", ":15"))),
+        "every 1440 minutes": monitor(NEW.filter(at(336, 360))),
+        "every 120 minutes": monitor(NEW.filter(at(341, 343, 345))),
+        "day's totals": monitor(
+            NEW.filter(at(*range(360, 384)))
+            .group_by(pl.col("time").str.slice(0, 10), "cell")
+            .agg(pl.sum("users"), pl.mean("prb"))
         ),
         "cut short": monitor(hour, "cut"),
         "no earlier run": monitor(hour, model.parent),

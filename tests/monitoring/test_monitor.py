@@ -7,6 +7,8 @@ from made_up import daily_loads
 from polars.testing import assert_frame_equal
 
 from cellfield import InputError, Model, Monitor, Network
+from cellfield.analysis.alarm_log import AlarmLog, with_names
+from cellfield.analysis.clock import Clock
 
 LATTICE = Network.square(15, 15)
 MODEL = Model(Network.from_edges(LATTICE.edges, 225), 0.15, 0.6, 2.0, shock_sd=0.05)
@@ -88,6 +90,47 @@ def test_a_sleeping_cell_and_missing_counters_are_not_congestion(monitor):
     assert not {"sleeping", "missing"} & set(scores["kind"][[16, 23, *range(31, 60)]])
 
 
+@pytest.mark.parametrize("share_left", [0.0, 0.02])
+@pytest.mark.parametrize("size", [1, 3, 12])
+def test_dead_cells_whose_zeros_count_as_bad_are_asleep_and_not_congested(monitor, size, share_left):
+    (states, loads), nodes = draw(24, 6), disc(9, 9, size)
+    states[8:22, nodes] = 1
+    loads[8:22, nodes] *= share_left
+    scores = monitor.score(states, loads)
+    for events in scores["events"][10:22].to_list():
+        here = [(each["kind"], each["cells"]) for each in events if nodes[0] in each["cells"]]
+        assert here == [("sleeping", sorted(nodes))]
+
+
+def test_any_three_neighbours_that_stop_reporting_are_missed_at_once(monitor):
+    states, loads = draw(40, 15)
+    blocks = [[node, node + 1, node + 2] for node in range(0, 200, 5)]
+    for row, block in enumerate(blocks):
+        states[row, block] = np.nan
+    events = monitor.score(states, loads)["events"].to_list()
+    assert [each["cells"] for row in events for each in row if each["kind"] == "missing"] == blocks
+
+
+def test_one_week_with_a_level_for_each_cell_and_day_keeps_the_rate():
+    rates = []
+    for seed in range(2):
+        rng, loads = np.random.default_rng(seed), daily_loads(1000, 225, seed)
+        states = MODEL.sample(loads + rng.normal(0, 0.7, (42, 225))[np.arange(1000) // 24], seed=seed)
+        monitor = Monitor(MODEL).calibrate(states[:168], loads[:168], HOURS[:168])
+        rates.append(monitor.score(states[168:], loads[168:], HOURS[168:])["alarm"].mean())
+    assert 0.003 < np.mean(rates) < 0.02
+
+
+@pytest.mark.parametrize("chance", [0.002, 0.01])
+def test_short_dropouts_are_learnt_from_one_week_and_a_long_one_stands_out(chance):
+    states, loads = draw(700, 16)
+    states[np.repeat(np.random.default_rng(0).random((700, 45)) < chance, 5, axis=1)] = np.nan
+    states[688:, 100:105] = np.nan
+    scores = Monitor(MODEL).calibrate(states[:168], loads[:168]).score(states[168:], loads[168:])
+    assert (scores["kind"][:-12] == "missing").sum() <= 2
+    assert scores["kind"][-1] == "missing" and jaccard(scores["cells"][-1], range(100, 105)) >= 0.5
+
+
 def test_cells_that_rest_every_night_are_not_asleep():
     states, loads = draw(500, 7)
     loads[np.arange(500) % 24 < 6, :10] = 0
@@ -140,6 +183,12 @@ def test_a_potts_monitor_sees_a_region_that_is_only_degraded():
     states[390, disc(7, 7, 25)] = 1
     scores = monitor.score(states, loads)
     assert scores["alarm"].mean() < 0.03 and jaccard(scores["cells"][390], disc(7, 7, 25)) > 0.6
+    log = AlarmLog(with_names(scores, model.network.names), Clock(np.arange(400), 1), 0.01)
+    named = scores["events"][390][0]["cells"]
+    told = log.incidents_at([390])["explanation"][0]
+    assert (
+        f"{np.count_nonzero(states[390, named])} of {len(named)} cells" in told and "degraded or bad" in told
+    )
 
 
 def test_scoring_changes_nothing_and_follows_time_not_rows(monitor):

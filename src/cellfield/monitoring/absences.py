@@ -12,8 +12,8 @@ from cellfield.monitoring.snapshots import Snapshots
 # A cell is silent at or below the first share of its usual load at such a time. At the second it is dead,
 # which is a greater surprise where loads vary widely.
 _SILENT, _DEAD = 0.06, 1e-4
-# A cell that has no traffic less often than this has no state when it has none.
-_SELDOM_DEAD = 0.2
+# A silent cell's state is set aside if it is silent, or dead, less often than this.
+_SELDOM_SILENT, _SELDOM_DEAD = 0.01, 0.2
 _LOAD_CLASSES = 6
 _HOURS_PER_CLASS = 3
 _CLOCK_CLASSES = 2 * 24 // _HOURS_PER_CLASS
@@ -79,10 +79,11 @@ class Habits:
         again, before = np.count_nonzero(gaps[1:] & gaps[:-1]), np.count_nonzero(gaps[:-1])
         return replace(habits, persistence=(again + 5) / (before + 10))
 
-    def without_dead(self, snapshots: Snapshots) -> Snapshots:
-        """With no state for cells that have lost all traffic: their zeros may meet a rule for "bad"."""
+    def without_silent(self, snapshots: Snapshots) -> Snapshots:
+        """With no state for cells that have lost their traffic: their zeros may meet a rule for "bad"."""
         labels = snapshots.labels.copy()
-        for row, (kind, _, dead, _) in enumerate(self.absences(snapshots)):
+        for row, (kind, silent, dead, _) in enumerate(self.absences(snapshots)):
+            labels[row, silent & (self.silent[kind] < _SELDOM_SILENT) & (labels[row] > 0)] = -1
             labels[row, dead & (self.dead[kind] < _SELDOM_DEAD)] = -1
         return replace(snapshots, labels=labels)
 

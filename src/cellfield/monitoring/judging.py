@@ -99,7 +99,7 @@ class Judge:
             memory.tick = tick
             statistics: dict[str, float] = {}
             chances = np.where(dead, learnt.habits.dead[kind], learnt.habits.silent[kind])
-            found = self._sleeping(statistics, silent, dead, missing, chances)
+            found = self._sleeping(statistics, silent, known, missing, chances)
             found += self._missing(statistics, missing, learnt.habits.missing[kind])
             n_known, active = (
                 int(known.sum()),
@@ -123,7 +123,7 @@ class Judge:
         return days * self._day if self._learnt.tails else _CALIBRATING_SNAPSHOTS
 
     def _sleeping(
-        self, statistics: dict[str, float], silent: Bools, dead: Bools, missing: Bools, chances: Floats
+        self, statistics: dict[str, float], silent: Bools, known: Bools, missing: Bools, chances: Floats
     ) -> list[_Found]:
         memory = self._memory
         # Silence tends to last, so its later snapshots are far less of a surprise.
@@ -134,7 +134,7 @@ class Judge:
         memory.silent_for = np.where(silent, memory.silent_for + 1, memory.silent_for * missing)
         watched = silent & (memory.silent_for <= self._patience(_SILENT_DAYS))
         evidence = memory.silence * watched - np.log(len(silent))
-        np.maximum(evidence, self._in_blocks(watched & dead, chances), out=evidence)
+        np.maximum(evidence, self._in_blocks(watched & ~known, chances), out=evidence)
         statistics["sleeping"] = float(evidence.max())
         if not (p_value := self._alarm("sleeping", statistics["sleeping"])):
             return []

@@ -80,7 +80,7 @@ class Monitor:
             raise InputError(f"Calibration takes at least {_MIN_HISTORY} snapshots with known states.")
         advance = progress or (lambda share: None)
         log_odds, habits = history.log_odds(self._unshocked), Habits.fit(history)
-        history, ordinary = habits.without_dead(history), np.ones(len(history), bool)
+        history, ordinary = habits.without_silent(history), np.ones(len(history), bool)
         for _ in range(2):
             learnt, held_out = Calibration.fit(self._regions, history, log_odds, habits, ordinary)
             judge, statistics = Judge(self._regions, learnt, self.false_alarm_rate, self.blank_memory()), []
@@ -131,7 +131,7 @@ class Monitor:
             raise InputError("This monitor was calibrated on another network. Calibrate it again.")
         judge, verdicts = Judge(self._regions, learnt, self.false_alarm_rate, memory), []
         for rows in snapshots.blocks():
-            block = learnt.habits.without_dead(snapshots[rows])
+            block = learnt.habits.without_silent(snapshots[rows])
             log_odds = learnt.corrected(block.log_odds(self._unshocked), block.week_hours)
             verdicts += list(judge.verdicts(block, log_odds))
         return self._table(snapshots, verdicts), memory

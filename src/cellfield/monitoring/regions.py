@@ -129,7 +129,7 @@ class Moments:
         correlation = (self.products / (self.squares + 3)).clip(0, 0.95)
         # A level that lasts a day under hourly noise hardly shows at one lag. One series tells little of it.
         lasting = max(float(np.median(self.long_products / (self.squares + 3))), 0)
-        return np.minimum((1 - correlation) / (1 + correlation), 1 / (1 + 2 * lasting))
+        return np.asarray(np.minimum((1 - correlation) / (1 + correlation), 1 / (1 + 2 * lasting)))
 
 
 def log_total(evidence: Floats) -> float:
