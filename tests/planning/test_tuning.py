@@ -25,7 +25,7 @@ def test_tuning_finds_the_true_settings_and_the_loop_the_true_risk(today, real, 
 
 
 def test_settings_that_the_data_cannot_separate_are_named(today, real, measured):
-    names = ["users_per_cell", "traffic.scale", "holding_time_s", "ul_sir_target_db"]
+    names = ["users_per_cell", "traffic.scale", "ul_congestion_load", "ul_sir_target_db"]
     result = tune(real.with_settings(ul_sir_target_db=-19), measured, names, snapshots=300)
     assert result.parameters["caution"].to_list() == [
         "cannot be separated from traffic.scale",
@@ -45,6 +45,7 @@ def test_a_wrong_choice_of_settings_is_reported(today, measured):
     [
         (["orthogonalty"], 'nearest is "orthogonality"'),
         (["rings"], "varies smoothly"),
+        (["holding_time_s"], "no effect in the static mode"),
         (["model"], "varies smoothly"),
         (["shadowing_distance_m"], "Give its range"),
         ({"orthogonality": (0.2, 3)}, "cannot be 3"),

@@ -41,8 +41,8 @@ def resolve_parameters(scenario: Scenario, given: Any) -> list[Parameter]:
             raise InputError(
                 f"{name} is blank in the scenario. Give its range, as in --parameter {key}=4:12."
             )
-        if start is not None and not _is_smooth(scenario, name, start):
-            raise InputError(f"{name} cannot be tuned, as it is not a number that varies smoothly.")
+        if start is not None:
+            _check_smooth(scenario, name, start)
         low, high = limits or _usual_range(scenario, name, start)
         if not low < high:
             raise InputError(f"The range of {name} must run from low to high, not from {low:g} to {high:g}.")
@@ -52,9 +52,15 @@ def resolve_parameters(scenario: Scenario, given: Any) -> list[Parameter]:
     return list(found.values())
 
 
-def _is_smooth(scenario: Scenario, name: str, value: Any) -> bool:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return is_number and any(_is_valid(scenario, name, value + step) for step in (1e-6, -1e-6))
+def _check_smooth(scenario: Scenario, name: str, value: Any) -> None:
+    problem = f"{name} cannot be tuned, as it is not a number that varies smoothly."
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise InputError(problem)
+    if not _is_valid(scenario, name, value - 1e-6):
+        try:
+            scenario.with_settings({name: value + 1e-6})
+        except InputError as error:
+            raise InputError(problem if "integer" in str(error) else str(error)) from None
 
 
 def _is_valid(scenario: Scenario, name: str, value: float) -> bool:
