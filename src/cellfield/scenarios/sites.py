@@ -12,10 +12,11 @@ from cellfield.radio.overrides import validated
 from cellfield.radio.scenario import Cell
 from cellfield.tables import guesses
 from cellfield.tables.coordinates import COORDINATE_NAMES, read_positions
-from cellfield.tables.files import Opener, Table
+from cellfield.tables.files import Opener
 from cellfield.tables.headers import bare, counted, examples, find_usual, fold
 from cellfield.tables.numbers import NumberReader
 from cellfield.tables.rows import as_text, trimmed
+from cellfield.tables.table import Table, read_whole
 
 _IDS = (
     "cell cellid sectorid eci ecgi cgi nci cellname sectorname sector name id "
@@ -96,13 +97,11 @@ def _open(file: Any, scratch: ExitStack, notes: list[str]) -> tuple[Table, pl.Da
     def header_score(row: list[str]) -> int:
         return min(2, sum(bare(value) in COORDINATE_NAMES for value in row))
 
-    table, *others = Opener(scratch, header_score, notes).open(file)
-    frames = [table.sample.clear()]
-    for part in (table, *others):
-        if list(map(fold, part.headers)) != list(map(fold, table.headers)):
-            raise InputError(f"sites_file: {table.name} and {part.name} have different columns. Keep one.")
-        frames += part.batches([pl.nth(number).alias(name) for number, name in enumerate(table.headers)])
-    frame = pl.concat(frames, how="vertical_relaxed")
+    (table, frame), *others = read_whole(Opener(scratch, header_score, notes).open(file))
+    if others:
+        raise InputError(
+            f"sites_file: {table.name} and {others[0][0].name} have different columns. Keep one."
+        )
     if frame.is_empty():
         raise InputError(f"sites_file: there are no rows below the header of {table.name}.")
     return table, frame

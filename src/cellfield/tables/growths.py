@@ -12,6 +12,7 @@ from cellfield.tables.files import Opener
 from cellfield.tables.headers import examples, words
 from cellfield.tables.numbers import NumberReader
 from cellfield.tables.rows import as_text, trimmed
+from cellfield.tables.table import read_whole
 
 _GROWTH = r"growth|increase|change|factor|multiplier|scale|percent|pct|增长"
 _FACTOR, _PERCENT = r"factor|multiplier|scale", r"%|％|percent|pct"
@@ -31,9 +32,7 @@ def read_growths(file: Any, cells: Sequence[str]) -> dict[str, float]:
         return 2 * (is_header and any(re.search(_GROWTH, name) for name in names))
 
     with ExitStack() as scratch:
-        table = Opener(scratch, header_score, [], None).open(file)[0]
-        columns = [pl.nth(number).alias(name) for number, name in enumerate(table.headers)]
-        frame = pl.concat([table.sample.clear(), *table.batches(columns)], how="vertical_relaxed")
+        table, frame = read_whole(Opener(scratch, header_score, [], None).open(file))[0]
         named = [header for header in table.headers if re.search(_GROWTH, words(header))]
         if len(named) != 1 or frame.width < 2:
             raise InputError(

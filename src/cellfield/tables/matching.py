@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -14,10 +13,10 @@ from cellfield.arrays import Ints
 from cellfield.errors import InputError
 from cellfield.tables.coordinates import COORDINATE_NAMES
 from cellfield.tables.files import Opener
-from cellfield.tables.headers import bare, examples, fold
+from cellfield.tables.headers import bare, examples
 from cellfield.tables.observations import Observations
 from cellfield.tables.rows import as_text, trimmed
-from cellfield.tables.table import SAMPLE_ROWS, Table
+from cellfield.tables.table import Table, read_whole
 
 _ID_WORDS = (
     r"cell|sector|source|target|from|^to$|neighbo|nbr|adj|src|dst|^id$|name|node|[en]ci$|cgi|小区|邻区"
@@ -44,12 +43,7 @@ class Matcher:
     def open(self, files: Any, ragged: bool = False) -> list[tuple[Table, pl.DataFrame]]:
         """The files' tables with their rows. Tables that have the same headers become one."""
         opener = Opener(self._scratch, self._header_score, self.notes, self.source.encoding, ragged=ragged)
-        found: dict[tuple[str, ...], tuple[Table, list[pl.DataFrame]]] = {}
-        for part in opener.open(files):
-            table, frames = found.setdefault(tuple(map(fold, part.headers)), (part, [part.sample.clear()]))
-            frames += part.batches([pl.nth(n).alias(name) for n, name in enumerate(table.headers)])
-        stacked = [(table, pl.concat(frames, how="vertical_relaxed")) for table, frames in found.values()]
-        return [(replace(table, sample=frame.head(SAMPLE_ROWS)), frame) for table, frame in stacked]
+        return read_whole(opener.open(files))
 
     def likelihood(self, header: str) -> int:
         """How strongly a header suggests cell ids, from -1 to 2."""

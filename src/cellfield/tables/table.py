@@ -13,7 +13,7 @@ import fastexcel
 import polars as pl
 
 from cellfield.errors import InputError
-from cellfield.tables.headers import distinct
+from cellfield.tables.headers import distinct, fold
 
 SAMPLE_ROWS = 1000
 BATCH_ROWS = 1 << 18
@@ -138,3 +138,13 @@ def explained(name: str) -> Iterator[None]:
         elif "malformed" in cause or "escaped" in cause or isinstance(error, csv.Error):
             cause = 'a value holds a stray quotation mark (")'
         raise InputError(f"Cannot read {name}: {cause}.") from None
+
+
+def read_whole(parts: Sequence[Table]) -> list[tuple[Table, pl.DataFrame]]:
+    """Small tables with all their rows. Those that have the same headers become one."""
+    found: dict[tuple[str, ...], tuple[Table, list[pl.DataFrame]]] = {}
+    for part in parts:
+        table, frames = found.setdefault(tuple(map(fold, part.headers)), (part, [part.sample.clear()]))
+        frames += part.batches([pl.nth(n).alias(name) for n, name in enumerate(table.headers)])
+    stacked = [(table, pl.concat(frames, how="vertical_relaxed")) for table, frames in found.values()]
+    return [(replace(table, sample=frame.head(SAMPLE_ROWS)), frame) for table, frame in stacked]
