@@ -121,12 +121,12 @@ def test_one_week_with_a_level_for_each_cell_and_day_keeps_the_rate():
     assert 0.003 < np.mean(rates) < 0.02
 
 
-@pytest.mark.parametrize("chance", [0.002, 0.01])
-def test_short_dropouts_are_learnt_from_one_week_and_a_long_one_stands_out(chance):
-    states, loads = draw(700, 16)
-    states[np.repeat(np.random.default_rng(0).random((700, 45)) < chance, 5, axis=1)] = np.nan
-    states[688:, 100:105] = np.nan
-    scores = Monitor(MODEL).calibrate(states[:168], loads[:168]).score(states[168:], loads[168:])
+@pytest.mark.parametrize(("chance", "hours"), [(0.002, 168), (0.01, 168), (0.005, 1000)])
+def test_short_dropouts_are_learnt_and_a_long_one_stands_out(chance, hours):
+    states, loads = draw(hours + 532, 16)
+    states[np.repeat(np.random.default_rng(0).random((len(states), 45)) < chance, 5, axis=1)] = np.nan
+    states[-12:, 100:105] = np.nan
+    scores = Monitor(MODEL).calibrate(states[:hours], loads[:hours]).score(states[hours:], loads[hours:])
     assert (scores["kind"][:-12] == "missing").sum() <= 2
     assert scores["kind"][-1] == "missing" and jaccard(scores["cells"][-1], range(100, 105)) >= 0.5
 

@@ -75,9 +75,12 @@ class Tail:
         """For absences, which come as lumps far above the rest. Lumps that keep coming are no incidents."""
         tail = cls.fit(statistics)
         raised = statistics > tail.threshold(_RAISED)
+        if not is_habit(len(_starts(raised)), len(statistics)):
+            # A well-learnt habit leaves only faint lumps. It takes more of them to outvote incidents.
+            raised = statistics > tail.start
+            if not is_habit(len(_starts(raised)) // 4, len(statistics)):
+                return tail
         starts = _starts(raised)
-        if not is_habit(len(starts), len(statistics)):
-            return tail
         middle, high = np.quantile(np.maximum.reduceat(statistics, starts), [0.5, 0.8]).tolist()
         return cls(
             middle, float(raised.mean()) / 2, max((high - middle) / math.log(2.5), middle / 5, tail.scale)
