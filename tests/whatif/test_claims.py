@@ -1,6 +1,7 @@
 """What may be claimed from which data."""
 
 import numpy as np
+import polars as pl
 import pytest
 from made_up import daily_loads
 from scipy.optimize import brentq
@@ -130,3 +131,40 @@ def test_refusals_name_their_cause(sensitivity, shift, cause):
 def test_mistakes_name_their_cause(options, cause):
     with pytest.raises(InputError, match=cause):
         cellfield.stress(Model(ALONE, 0, 1.0, 2.0), LOADS, **options)
+
+
+def hot_spot():
+    model = Model(ALONE, 0, 2.0, np.where(np.arange(64) == 33, 1.2, 2.4))
+    return model, model.sample(LOADS, seed=0).astype(float)
+
+
+@pytest.mark.parametrize("fate", ["stays", "retired", "upgraded"])
+def test_a_cell_that_is_gone_or_cured_is_not_offered_for_relief(fate):
+    model, states = hot_spot()
+    loads = LOADS.copy()
+    if fate == "retired":
+        states[200:, 33] = loads[200:, 33] = np.nan
+    elif fate == "upgraded":
+        states[450:, 33] = -1
+    stress = cellfield.stress(model, loads, states=states, times=TIMES)
+    assert ("33" in stress.relief.cells["cell"]) == (fate == "stays")
+    assert np.flatnonzero(~stress.basis.counted).tolist() == ([] if fate == "stays" else [33])
+
+
+def test_error_codes_and_the_form_of_the_times_leave_the_busy_hour_alone():
+    model, spoilt = hot_spot()[0], LOADS.copy()
+    spoilt[4, 0] = 65535
+    zoned = pl.Series(TIMES.astype("datetime64[us]")).dt.replace_time_zone("Asia/Tokyo")
+    for loads, times in (
+        (spoilt, TIMES),
+        (LOADS, zoned),
+        (LOADS, zoned.to_list()),
+        (LOADS, TIMES.astype(str)),
+    ):
+        assert cellfield.stress(model, loads, times=times).basis.reference.hour == 18
+
+
+def test_load_that_is_handed_over_shows_as_knock_on_even_without_coupling():
+    cells = cellfield.stress(Model(Network.square(8, 8), 0, 1.0, 2.0), LOADS[18], hand_over=True).relief.cells
+    assert (cells["knock_on"] < 0).all()
+    np.testing.assert_allclose(cells["own"] + cells["knock_on"], cells["bad_cells"], atol=1e-6)

@@ -4,7 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from cellfield.analysis.findings import Finding
+from cellfield.tables.headers import examples
 from cellfield.whatif import ABRUPT_GROWTH, Outcome, Refusal, Region, Study
 
 ASSUMPTION = (
@@ -42,9 +45,11 @@ def stress_notes(study: Study) -> list[str]:
             f"In the fit, these cells do not get worse with load: {_listed(study.assumed)}. So that they "
             "hide no congestion, they were given the others' median sensitivity. None is ranked for relief."
         )
-    if left_out := int((~study.basis.counted).sum()):
+    if len(left_out := np.flatnonzero(~study.basis.counted)):
+        names = examples([study.basis.model.network.names[cell] for cell in left_out])
         notes.append(
-            f"Cells that are not counted, for want of a load in this hour or of any state: {left_out:,}."
+            f"Cells that are not counted: {len(left_out):,} ({names}). They have no load in this hour or no "
+            "state, have stopped reporting, or were often bad before the last week and never in it."
         )
     return notes
 

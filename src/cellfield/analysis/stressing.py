@@ -14,13 +14,14 @@ from cellfield.arrays import Bools, Floats
 from cellfield.compute import Progress
 from cellfield.errors import InputError, nearest_choice
 from cellfield.estimation import Fit
-from cellfield.estimation.inputs import as_labels
+from cellfield.estimation.inputs import as_labels, as_times
 from cellfield.model import Model
 from cellfield.model.loads import load_rows
 from cellfield.network import Network
 from cellfield.tables.coordinates import projected
 from cellfield.tables.growths import read_growths
 from cellfield.whatif import Basis, Questions, Refusal, basis_of, study
+from cellfield.wild_loads import drop_wild_loads
 
 _MOST_GROWTH = 1000
 
@@ -54,7 +55,7 @@ def stress(
         source: a model file or an analysis; or a `Fit` or `Model` of two states, which needs `loads`.
         loads: (T, N) the history, whose busy hour is the reference; or (N,) the reference itself.
         states: (T, N) as for `fit`. With them, the reference starts from its observed share of bad cells.
-        times: (T,) datetime64. Without them, the busiest 24th of the rows stand for the busy hour.
+        times: (T,) dates. Without them, the busiest 24th of the rows stand for the busy hour.
         hour: start from this hour of the day, and not from the busy hour.
         limit: the share of bad cells that ends the headroom; by default, 10 points above the reference.
         relief, relieve: the share of a cell's load that relief cuts, and how many cells to choose.
@@ -88,11 +89,9 @@ def _basis(source: Any, loads: Any, states: Any, times: Any, seed: int) -> Basis
         if loads is None:
             raise InputError("A fit or a model holds no loads. Give the history's, or one row to start from.")
         network = (source.model if isinstance(source, Fit) else source).network
-        rows = load_rows(loads, network)[0]
+        rows = drop_wild_loads(load_rows(loads, network)[0])[0]
         labels = None if states is None else as_labels(states, network)
-        stamps = np.arange(len(rows)) if times is None else np.asarray(times)
-        if stamps.dtype == object:
-            stamps = stamps.astype("datetime64[s]")
+        stamps = np.arange(len(rows)) if times is None else as_times(times)
         if len(stamps) != len(rows) or (labels is not None and len(labels) != len(rows)):
             raise InputError(f"States and times need a row for each of the {len(rows):,} rows of loads.")
         return basis_of(source, rows, labels, stamps, seed)

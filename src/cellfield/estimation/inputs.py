@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from cellfield.arrays import Floats, Ints
 from cellfield.errors import InputError
@@ -57,6 +57,23 @@ def as_loads(loads: ArrayLike, network: Network, n_snapshots: int, states: Any =
     if np.isinf(values).any():
         raise InputError("Loads must be finite. Use NaN for an unknown load.")
     return values
+
+
+def as_times(times: Any) -> NDArray[Any]:
+    """(T,) datetime64[s] on the wall clock, which is what traffic follows; or numbers."""
+    if getattr(getattr(times, "dtype", None), "time_zone", None):
+        times = times.dt.replace_time_zone(None)  # NumPy would get UTC from Polars
+    stamps = np.asarray(times)
+    try:
+        if stamps.dtype == object:
+            stamps = np.array([t.replace(tzinfo=None) if hasattr(t, "tzinfo") else t for t in stamps.ravel()])
+        if stamps.dtype.kind not in "iuf":
+            stamps = stamps.astype("datetime64[s]")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Times must be dates with their time of day, or numbers: {error}") from None
+    if np.isnan(stamps).any():
+        raise InputError("Some times are missing. Leave those snapshots out.")
+    return stamps
 
 
 def time_order(times: ArrayLike | None, n_snapshots: int) -> Ints:

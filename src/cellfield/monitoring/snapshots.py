@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.errors import InputError
-from cellfield.estimation.inputs import as_labels, as_loads, time_order
+from cellfield.estimation.inputs import as_labels, as_loads, as_times, time_order
 from cellfield.model import Model
 
 _BLOCK_VALUES = 2**22
@@ -41,7 +41,7 @@ class Snapshots:
         if loads is None and (np.any(model.sensitivity) or model.neighbour_sensitivity):
             raise InputError("This model depends on load, so the monitor needs the loads too.")
         values = None if loads is None else as_loads(loads, model.network, len(labels), states)
-        stamps = np.arange(len(labels)) if times is None else _as_times(times)
+        stamps = np.arange(len(labels)) if times is None else as_times(times)
         order = time_order(stamps, len(labels))
         given = cls(labels, values, stamps)
         return given[order] if np.any(np.diff(order) < 0) else given, order
@@ -92,18 +92,3 @@ class Snapshots:
 def week_hours_of(seconds: Floats) -> Ints:
     """From 0 at Monday's midnight to 167, for seconds since 1970."""
     return (seconds // 3600 + 72).astype(np.int64) % 168
-
-
-def _as_times(times: ArrayLike) -> NDArray[Any]:
-    stamps = np.asarray(times)
-    try:
-        if stamps.dtype == object:
-            # The wall clock is what traffic follows.
-            stamps = np.array([t.replace(tzinfo=None) if hasattr(t, "tzinfo") else t for t in stamps.ravel()])
-        if stamps.dtype.kind not in "iuf":
-            stamps = stamps.astype("datetime64[s]")
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Times must be dates with their time of day, or numbers: {error}") from None
-    if np.isnan(stamps).any():
-        raise InputError("Some times are missing. Leave those snapshots out.")
-    return stamps

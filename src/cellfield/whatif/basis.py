@@ -13,7 +13,7 @@ from cellfield.errors import InputError
 from cellfield.estimation import Fit
 from cellfield.model import Model
 from cellfield.whatif.hours import Hours
-from cellfield.whatif.reference import Reference, busy_hour, hourly_means
+from cellfield.whatif.reference import Reference, busy_hour, hourly_means, outdated_cells
 
 # Large networks get fewer plausible models: their parameters are better known, and their draws cost more.
 _MOST_MODELS, _FEWEST_MODELS, _NODES_TIMES_MODELS = 16, 4, 40_000
@@ -53,7 +53,7 @@ class Basis:
         model: of two states, bad against the rest.
         plausible: models drawn from the fit's uncertainty; none if the parameters were given.
         spreads: whether knock-on effects and tipping may be claimed.
-        counted: (N,) the cells with a reference load and a known state.
+        counted: (N,) the cells with a reference load and a known state, bar those that are gone or cured.
         loads_seen: (2, N) each cell's lowest and highest load in the history.
         hourly_loads: (24, N) each cell's mean load by hour of the day, NaN where unseen; or (0, N).
         doubt: a few words on why the fit is unreliable; empty if it is not.
@@ -142,7 +142,7 @@ def basis_of(
     if refusal := _refusal(source, loads):
         return refusal
     reference, rows = busy_hour(loads, times)
-    counted = np.asarray(~np.isnan(reference.loads).all(axis=0))
+    counted = np.asarray(~np.isnan(reference.loads).all(axis=0)) & ~outdated_cells(loads, labels, times)
     plausible: list[Model] = []
     if isinstance(source, Fit):
         count = int(np.clip(_NODES_TIMES_MODELS // len(counted), _FEWEST_MODELS, _MOST_MODELS))

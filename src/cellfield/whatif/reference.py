@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cellfield.arrays import Floats, Ints
+from cellfield.arrays import Bools, Floats, Ints
 
 _MAX_ROWS = 32
 _HOURS_PER_DAY = 24
+_WEEK = np.timedelta64(7, "D")
+# A cell is cured if its last week should have held so many bad snapshots, and held none.
+_CURED_EVENTS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,23 @@ def busy_hour(loads: Floats, times: NDArray[Any]) -> tuple[Reference, Ints]:
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MAX_ROWS)).round().astype(int)]
     filled = np.where(known[rows], loads[rows], means).astype(np.float32)
     return Reference(filled, hour, float(levels.max() / level - 1) if level > 0 else 0.0), rows
+
+
+def outdated_cells(loads: Floats, labels: Ints | None, times: NDArray[Any]) -> Bools:
+    """(N,) cells that their history no longer describes: they have stopped reporting, or have been cured."""
+    known = ~np.isnan(loads)
+    rows = np.flatnonzero(known.sum(axis=1) >= known.sum(axis=1).max() / 2)
+    if len(rows) < 4 * _HOURS_PER_DAY:
+        return np.zeros(loads.shape[1], dtype=bool)
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    gone: Bools = ~known[rows[-len(rows) // 4 :]].any(axis=0)
+    if labels is None or times.dtype.kind != "M" or times[rows[-1]] - times[rows[0]] < 2 * _WEEK:
+        return gone
+    recent = times > times[rows[-1]] - _WEEK
+    before, lately = (np.sum(labels[part] > 0, axis=0) for part in (~recent, recent))
+    # The other cells say how much of their earlier congestion a week like the last one brings.
+    expected = before * (lately.sum() - lately) / np.maximum(before.sum() - before, 1)
+    return np.asarray(gone | ((lately == 0) & (expected >= _CURED_EVENTS)))
 
 
 def hourly_means(loads: Floats, times: NDArray[Any]) -> Floats:

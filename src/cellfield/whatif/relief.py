@@ -23,7 +23,7 @@ class Relief:
 
     Both tables have `bad_cells` (how many fewer), split into `own` and `knock_on`; `traffic` (how much less
     of the reference load is in bad cells), split likewise; and `beyond_seen`. Knock-on is null unless the
-    data show coupling between sites.
+    data show coupling between sites, or load is handed over.
 
     Attributes:
         hand_over: whether the load that is cut goes to the cell's neighbours, in equal parts.
@@ -57,7 +57,7 @@ def rank_relief(basis: Basis, hours: Hours, screen: Screen, cut: float, size: in
         rises = effect.cells, effect.inside, effect.outside
         traffic = effect.traffic, effect.traffic_inside, effect.traffic_outside
         row: dict[str, Any] = {name: -rise for name, rise in zip(_MEASURES, rises + traffic, strict=True)}
-        if not hours.spreads:
+        if not (hours.spreads or hand_over):
             row |= {"knock_on": None, "knock_on_traffic": None}
         return row | {"beyond_seen": bool(basis.is_unseen(after)[nodes].any())}
 
