@@ -26,7 +26,7 @@ def rewritten(path, name, change):
 
 @pytest.mark.parametrize("written", ["now", "in format 1"])
 def test_a_saved_model_comes_back_the_same(tmp_path, written):
-    path = Path(__file__).with_name("format_1.cellfield")
+    path = Path(__file__).with_name("model_1_bare.cellfield")
     if written == "now":
         path = tmp_path / "model.cellfield"
         path.write_bytes(SAVED.to_bytes())
@@ -60,7 +60,7 @@ def test_foreign_newer_and_missing_files_are_told_apart(tmp_path):
     with pytest.raises(InputError, match="not a cellfield model"):
         load_model(tmp_path / "other.npz")
     newer = rewritten(
-        tmp_path / "newer", "manifest.json", lambda text: json.dumps(json.loads(text) | {"format_version": 3})
+        tmp_path / "newer", "manifest.json", lambda text: json.dumps(json.loads(text) | {"format_version": 2})
     )
     with pytest.raises(InputError, match="newer cellfield"):
         load_model(newer)

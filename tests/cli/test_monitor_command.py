@@ -236,7 +236,7 @@ def test_errors_exit_with_2_and_leave_the_state_whole(monitor, model, monkeypatc
         "cut short": monitor(hour, "cut"),
         "no earlier run": monitor(hour, model.parent),
         "not a cellfield model": monitor(hour, model="out/state.cellfield"),
-        "no monitor": monitor(hour, model=Path(__file__).parents[1] / "analysis/format_1.cellfield"),
+        "no monitor": monitor(hour, model=Path(__file__).parents[1] / "analysis/model_1_bare.cellfield"),
     }
     monkeypatch.setattr(outputs, "monitor_page", lambda _: 1 / 0)
     results["division"] = monitor(hour)
@@ -250,5 +250,5 @@ def test_the_stored_formats_still_open_and_go_on(monitor, run):
     Path("out").mkdir()
     shutil.copy(stored / "state_1.cellfield", "out/state.cellfield")
     NEW.filter(at(341, 342)).write_csv("new.csv")
-    status, text = run("monitor", stored / "format_2.cellfield", "new.csv", "--out=out")
+    status, text = run("monitor", stored / "model_1.cellfield", "new.csv", "--out=out")
     assert status == 1 and f"regional: {TIMES[340]} to 06:00" in text

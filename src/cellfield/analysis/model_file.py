@@ -9,7 +9,7 @@ from cellfield.monitoring import Monitor
 from cellfield.tables import Classifier, Source
 from cellfield.whatif import Basis, Reference, Refusal
 
-_FORMAT = Format("model", 2, "`cellfield analyze` writes one as model.cellfield.")
+_FORMAT = Format("model", 1, "`cellfield analyze` writes one as model.cellfield.")
 _REFERENCE = "reference_loads"
 
 
@@ -30,8 +30,8 @@ class SavedModel:
         source: the columns and rules that its export was read with.
         classifier: what turned KPIs into states, if they were clustered.
         reference: the busy hour's loads, unless stress was refused.
-        monitor: calibrated on the same history. Files of format 1 have none.
-        basis: what a stress test starts from, or why there can be none. Older files have neither.
+        monitor: calibrated on the same history. `analyze` always saves one.
+        basis: what a stress test starts from, or why there can be none.
     """
 
     model: Model

@@ -66,7 +66,7 @@ def outdated_cells(loads: Floats, labels: Ints | None, times: NDArray[Any]) -> B
     if len(rows) < 4 * _HOURS_PER_DAY:
         return np.zeros(loads.shape[1], dtype=bool)
     rows = rows[np.argsort(times[rows], kind="stable")]
-    gone: Bools = ~known[rows[-len(rows) // 4 :]].any(axis=0)
+    gone = np.asarray(~known[rows[-len(rows) // 4 :]].any(axis=0))
     if labels is None or times.dtype.kind != "M" or times[rows[-1]] - times[rows[0]] < 2 * _WEEK:
         return gone
     recent = times > times[rows[-1]] - _WEEK
