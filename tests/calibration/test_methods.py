@@ -180,3 +180,65 @@ def test_the_real_drive_test(real_data):
     a, b = np.random.default_rng(0).permutation(len(measured)).reshape(2, -1)
     got = Calibrator().fit(simulated[a], measured[a]).transform(simulated[b])
     assert ks2d(got, measured[b]).statistic < 0.05
+
+
+HOURS = np.arange(2016) % 24
+OFFICE = np.where((HOURS >= 8) & (HOURS < 20), 0.45, 0.1)
+PROFILES = {
+    "day and night": OFFICE,
+    "smooth": 0.3 + 0.2 * np.sin(HOURS / 24 * 2 * np.pi),
+    "pooled cells": np.array([0.05, 0.1, 0.4, 0.5])[HOURS % 4],
+    "busy hours": np.where(HOURS < 3, 0.5, 0.1),
+}
+# What the counters make of a true load, and how much noisier they are than the simulation.
+COUNTERS = {
+    "perfect": (lambda load: load, 1),
+    "a fifth higher": (lambda load: 1.2 * load, 1),
+    "noisier": (lambda load: load, 2),
+    "whole percent": (lambda load: np.round(100 * load), 1),
+    "full at 0.5": (lambda load: np.minimum(load, 0.5), 1),
+}
+
+
+@pytest.mark.parametrize("counter", COUNTERS)
+@pytest.mark.parametrize("profile", PROFILES)
+def test_loads_with_levels_follow_the_traffic(profile, counter):
+    random, (count, noisier) = np.random.default_rng(4), COUNTERS[counter]
+
+    def loads(traffic, noise=1):
+        return traffic * PROFILES[profile][:, None] * random.lognormal(0, 0.08 * noise, (2016, 2))
+
+    calibrator = Calibrator().fit(loads(1), count(loads(1, noisier))[:672])
+    for traffic in (0.7, 1, 1.1, 1.3, 2):
+        got, truth = calibrator.transform(loads(traffic)), count(loads(traffic, noisier))
+        assert got.mean() == pytest.approx(truth.mean(), rel=0.05)
+        assert got.max() < (1.15 if counter == "perfect" else 1.7) * truth.max()
+        # At night, one whole percent holds over half of the rows.
+        assert ks1d(got[:, 0], truth[:, 0]) < {"perfect": 0.08, "whole percent": 0.15}.get(counter, 0.12)
+
+
+def test_a_cycle_that_the_simulator_lacks_grows_with_its_traffic(normal):
+    def steady(traffic):
+        return traffic * 0.3 * np.exp(normal(n=2016) / 10)
+
+    calibrator = Calibrator().fit(steady(1), OFFICE[:, None] * steady(1) / 0.3)
+    assert calibrator.transform(steady(1.3)).mean() == pytest.approx(1.3 * OFFICE.mean(), rel=0.08)
+
+
+def test_a_second_scenario_teaches_how_levels_respond(normal):
+    def loads(traffic):
+        return traffic * OFFICE[:, None] * np.exp(normal(n=2016) / 10)
+
+    calibrator = Calibrator().fit([loads(1), loads(1.4)], [loads(1), loads(1.4**1.3)])
+    assert calibrator.transform(loads(2)).mean() == pytest.approx(2**1.3 * OFFICE.mean(), rel=0.06)
+
+
+def test_levels_that_move_unequally_stay_apart(normal):
+    """The day has little room to grow, and the measured one is an hour shorter."""
+
+    def loads(night, day, hours):
+        return np.where(hours > HOURS, day, night)[:, None] * np.exp(normal(n=2016) / 50)
+
+    got = Calibrator().fit(loads(0.1, 0.6, 12), loads(0.12, 0.5, 11)).transform(loads(0.14, 0.66, 12))
+    assert np.quantile(got, [0.25, 0.75]) == pytest.approx([0.168, 0.55], rel=0.08)
+    assert got.max() < 0.8

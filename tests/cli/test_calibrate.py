@@ -27,6 +27,8 @@ def test_the_planners_loop_in_the_manual_finds_the_true_risk(run, tmp_path, monk
     assert pl.read_csv("fitted/calibrated-risk.csv")["risk"].mean() == pytest.approx(truth.mean(), abs=0.2)
     assert "Risk of congestion" in Path("next.report.html").read_text("utf-8")
     assert json.loads(Path("gap/comparison.json").read_text())["findings"][0]["tone"] == "attention"
+    assert run("simulate", "today.scenario.toml", "--snapshots=5", "--out=next.csv")[0] == 0
+    assert not Path("next.risk.csv").exists()
 
     arguments = ["today.scenario.toml", "--calibrator", "tuned/calibrator.cellfield", "--snapshots", 20]
     status, printed = run("simulate", *arguments, "--set", "orthogonality=0.9", "--out", "changed.csv")

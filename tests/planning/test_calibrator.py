@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
-from cellfield import Calibrator, InputError, calibrate, compare
+from cellfield import Calibrator, InputError, apply_calibrator, calibrate, compare, write_calibration
 from cellfield.errors import CellfieldWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellfield.errors.CellfieldWarning")
@@ -109,8 +109,10 @@ def test_cells_that_one_side_lacks(simulated, measured):
     assert got.filter(pl.col("ul_load").is_null())["cell"].unique().to_list() == ["S3"]
     with pytest.raises(InputError, match="share no cell"):
         Calibrator().fit(simulated, measured.with_columns(pl.col("cell") + "x"))
-    with pytest.raises(InputError, match="no column of cell names"):
+    with pytest.raises(InputError, match="no known column of cell names"):
         Calibrator().fit(simulated, measured.drop("cell"))
+    with pytest.raises(InputError, match="no column of cell names"):
+        Calibrator().fit(simulated, measured.drop("cell", "time"))
 
 
 def test_a_total_row_is_no_sample(tmp_path):
@@ -166,3 +168,62 @@ def test_each_scenario_is_predicted_from_the_others():
 def test_too_few_rows_get_no_held_out_score():
     result = calibrate(A, B[:25])
     assert result.distances is None and result.findings[0].tone == "unanswered"
+
+
+def two_cells(name, cells, values):
+    times = np.tile(pd.date_range("2026-01-01", periods=len(values), freq="h"), 2)
+    return pd.DataFrame({"time": times, name: np.repeat(cells, len(values)), "load": values.T.ravel()})
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        *((name, ["A", "B"]) for name in ("EUtranCellFDD", "NRCellDU", "CGI", "Object", "Zelle")),
+        *((name, [1001, 2002]) for name in ("ECI", "Object ID", "eNodeB")),
+    ],
+)
+def test_cells_are_found_under_any_name(name, cells, tmp_path):
+    simulated = two_cells(name, cells, A)
+    two_cells(name, cells, B).to_csv(tmp_path / "measured.csv", index=False)
+    got = Calibrator().fit(simulated, tmp_path / "measured.csv").transform(simulated)
+    assert got[name].equals(simulated[name])
+    assert got.groupby(name)["load"].mean().tolist() == pytest.approx([2, 80], rel=0.01)
+
+
+def test_repeated_times_need_a_cell_unless_an_hour_tells_them_apart():
+    simulated, measured = two_cells("k", [1, 2], A), two_cells("k", [1, 2], B)
+    with pytest.raises(InputError, match=r"several rows for each time.*--cell"):
+        Calibrator().fit(simulated, measured)
+    assert Calibrator(cell="k").fit(simulated, measured).columns_.cells == ("1", "2")
+    times = simulated["time"][:600].dt
+    hourly = pd.DataFrame({"date": times.strftime("%Y-%m-%d"), "hour": times.hour, "load": A[:, 0]})
+    assert Calibrator().fit(hourly, hourly).columns_.labels == ["load"]
+
+
+@pytest.mark.parametrize(("kind", "frame"), [("pandas", pd.DataFrame), ("polars", pl.DataFrame)])
+def test_set_output_keeps_each_columns_name(kind, frame):
+    wide, measured = pd.DataFrame(A, columns=["a", "b"]), pd.DataFrame(B, columns=["a", "b"])
+    long = two_cells("cell", ["A", "B"], A), two_cells("cell", ["A", "B"], B)
+    for options, sides, new in (
+        ({}, (wide, measured), wide[["b", "a"]]),
+        ({}, (wide, measured), pl.DataFrame({"b": A[:, 1], "a": A[:, 0]})),
+        ({}, (wide, measured), wide.assign(snapshot=range(600))),
+        ({"columns": ["b"]}, (wide, measured), wide),
+        ({}, long, long[0]),
+    ):
+        expected = Calibrator(**options).fit(*sides).transform(new)
+        got = (
+            clone(make_pipeline(Calibrator(**options)).set_output(transform=kind)).fit(*sides).transform(new)
+        )
+        assert isinstance(got, frame) and list(got.columns) == list(new.columns)
+        assert all((got[name].to_numpy() == expected[name].to_numpy()).all() for name in new.columns)
+    got = Calibrator().set_output(transform=kind).fit_transform(A, B)
+    assert isinstance(got, frame) and list(got.columns) == ["x0", "x1"]
+
+
+def test_an_earlier_risk_does_not_stay_beside_newer_results(tmp_path):
+    table = pl.DataFrame({"a": A[:, 0]})
+    calibrator = Calibrator().fit(table, table)
+    for rule in ("a > 5", None):
+        write_calibration(apply_calibrator(calibrator, table, congested=rule), tmp_path)
+        assert (tmp_path / "calibrated-risk.csv").exists() == bool(rule)

@@ -34,7 +34,7 @@ class Anchor:
     """What one measured scenario of D columns teaches.
 
     Attributes:
-        centre: (D,) the mean score of the simulated rows, which is near zero.
+        centre, place: (D,) the mean score and the mean place of the simulated rows, which are near zero.
         span: (2, D) the least and greatest simulated values.
         noise: the standard error of a difference between the two sides' mean scores.
     """
@@ -43,6 +43,7 @@ class Anchor:
     targets: tuple[Marginal, ...]
     blocks: tuple[Dependence, ...]
     centre: Stored
+    place: Stored
     span: Stored
     noise: float
 
@@ -53,7 +54,8 @@ class Anchor:
         surprise = shift**2 / (1 / np.maximum(counts, 1) + self.noise**2 / 2)
         # Correlated columns stray together, so the limit is that of one column.
         limit = chdtri(1, _FALSE_SHIFTS / len(shift))
-        return np.asarray(shift * max(0, 1 - (limit / max(surprise.max(), 1e-9)) ** 2))
+        kept = max(0, 1 - (limit / max(surprise.max(), 1e-9)) ** 2)
+        return np.where(counts > 0, kept * (mean_places(self.sources, scores) - self.place), 0)
 
     def gains(self, shift: Floats) -> Floats:
         """(D,) the measured scores' shift for each unit of the simulated scores' `shift`.
@@ -111,7 +113,8 @@ def fit_anchor(simulated: Floats, measured: Floats, power: Power, random: np.ran
     )
     span = np.array([np.nanmin(simulated, axis=0), np.nanmax(simulated, axis=0)])
     noise = math.sqrt(1 / len(simulated) + 1 / len(measured))
-    return Anchor(sources, targets, blocks, mean_scores(scores[0])[0], span, noise)
+    centre, place = mean_scores(scores[0])[0], mean_places(sources, scores[0])
+    return Anchor(sources, targets, blocks, centre, place, span, noise)
 
 
 def to_scores(marginals: tuple[Marginal, ...], values: Floats, random: np.random.Generator) -> Floats:
@@ -120,6 +123,26 @@ def to_scores(marginals: tuple[Marginal, ...], values: Floats, random: np.random
 
 def to_values(marginals: tuple[Marginal, ...], scores: Floats) -> Floats:
     return np.array([each.values(column) for each, column in zip(marginals, scores.T, strict=True)]).T
+
+
+def shifted(marginals: tuple[Marginal, ...], scores: Floats, shift: Floats) -> Floats:
+    """(n, D) scores after a (D,) or (n, D) `shift`."""
+    return np.array([each.shifted(*pair) for each, *pair in zip(marginals, scores.T, shift.T, strict=True)]).T
+
+
+def taken_back(marginals: tuple[Marginal, ...], scores: Floats, shift: Floats) -> tuple[Floats, Floats]:
+    """(n, D) scores without the (D,) `shift`, and the (n, D) moves that this took."""
+    pairs = [each.taken_back(*pair) for each, *pair in zip(marginals, scores.T, shift, strict=True)]
+    back, moves = (np.array(side).T for side in zip(*pairs, strict=True))
+    return back, moves
+
+
+def to_places(marginals: tuple[Marginal, ...], scores: Floats) -> Floats:
+    return np.array([each.places(column) for each, column in zip(marginals, scores.T, strict=True)]).T
+
+
+def mean_places(marginals: tuple[Marginal, ...], scores: Floats) -> Floats:
+    return mean_scores(to_places(marginals, scores))[0]
 
 
 def mean_scores(scores: Floats) -> tuple[Floats, Floats]:

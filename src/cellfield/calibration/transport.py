@@ -7,7 +7,17 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from cellfield.arrays import Floats
-from cellfield.calibration.anchor import Anchor, fit_anchor, mean_scores, to_scores, to_values
+from cellfield.calibration.anchor import (
+    Anchor,
+    fit_anchor,
+    mean_places,
+    mean_scores,
+    shifted,
+    taken_back,
+    to_places,
+    to_scores,
+    to_values,
+)
 from cellfield.calibration.distances import ks1d
 from cellfield.calibration.marginals import Power
 from cellfield.calibration.stored import Stored
@@ -50,7 +60,8 @@ class Transport:
         scores = to_scores(anchor.sources, simulated, random)
         shift = anchor.shift(scores)
         gains, widening = _response(anchor, self.sightings[nearest], shift)
-        values = to_values(anchor.targets, anchor.shaped(scores - shift, random) * widening + gains * shift)
+        centred, moves = taken_back(anchor.sources, scores, shift)
+        values = _arrived(anchor, anchor.shaped(centred, random), widening, gains * moves)
         for column, (source, target) in enumerate(zip(anchor.sources, anchor.targets, strict=True)):
             # A constant teaches no slope, so what the simulator adds in a new scenario is passed on as it is.
             if source.is_constant or (target.is_constant and shift.any()):
@@ -65,7 +76,9 @@ class Transport:
     def _nearest(self, simulated: Floats, random: np.random.Generator) -> int:
         if len(self.anchors) == 1:
             return 0
-        places = [mean_scores(_located(anchor, simulated, random))[0] for anchor in self.anchors]
+        places = [
+            mean_places(each.sources, _located(each, simulated, random)) - each.place for each in self.anchors
+        ]
         return int(np.square(places).sum(axis=1).argmin())
 
 
@@ -83,6 +96,12 @@ def _located(anchor: Anchor, simulated: Floats, random: np.random.Generator) -> 
     """The scores of enough rows to tell where their scenario lies."""
     rows = random.choice(len(simulated), min(len(simulated), _ROWS_TO_LOCATE), replace=False)
     return to_scores(anchor.sources, simulated[rows], random)
+
+
+def _arrived(anchor: Anchor, shaped: Floats, widening: Floats, shift: Floats) -> Floats:
+    """(n, D) measured values in a scenario that is `shift` away. Levels keep their own widths."""
+    widening = np.where([target.rigid for target in anchor.targets], 1, widening)
+    return to_values(anchor.targets, shifted(anchor.targets, shaped * widening, shift))
 
 
 def _fit_with(power: Power, scenarios: Sequence[Pair], random: np.random.Generator) -> Transport:
@@ -106,15 +125,16 @@ def _transfer_error(transport: Transport, scenarios: Sequence[Pair], random: np.
 
 def _sight(anchor: Anchor, simulated: Floats, measured: Floats, random: np.random.Generator) -> Sighting:
     scores, wanted = to_scores(anchor.sources, simulated, random), to_scores(anchor.targets, measured, random)
-    shift = mean_scores(scores)[0] - anchor.centre
-    shaped, wanted_mean = anchor.shaped(scores - shift, random), mean_scores(wanted)[0]
+    shift = mean_places(anchor.sources, scores) - anchor.place
+    shaped = anchor.shaped(taken_back(anchor.sources, scores, shift)[0], random)
+    wanted = to_places(anchor.targets, wanted)
+    wanted_mean = mean_scores(wanted)[0]
     varies = np.array([not target.is_constant for target in anchor.targets])
-    measured_shift, widening = wanted_mean - anchor.centre, np.zeros(len(shift))
+    measured_shift, widening = wanted_mean - anchor.place, np.zeros(len(shift))
     # Point masses hide a part of each change, so the map's output is compared with the measurements.
     for _ in range(5):
-        got = to_scores(
-            anchor.targets, to_values(anchor.targets, shaped * np.exp(widening) + measured_shift), random
-        )
+        values = _arrived(anchor, shaped, np.exp(widening), measured_shift)
+        got = to_places(anchor.targets, to_scores(anchor.targets, values, random))
         measured_shift = measured_shift + varies * (wanted_mean - mean_scores(got)[0])
         widening = np.clip(widening + varies * np.log(_width(wanted) / _width(got)), -1, 1)
     noise = float(np.hypot(anchor.noise, np.sqrt(1 / len(simulated) + 1 / len(measured))))

@@ -2,11 +2,14 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import polars as pl
 from pydantic import TypeAdapter, ValidationError
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -38,7 +41,7 @@ class _Manifest(Header):
     correction: dict[str, Any]
 
 
-class Calibrator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class Calibrator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
     """Makes a simulator's output agree with measurements, also in scenarios that were never measured.
 
     A table is an array of rows × columns, a Polars or pandas frame, a path, or the result of `simulate`. It
@@ -97,7 +100,16 @@ class Calibrator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         samples, values = self._read_simulated(simulated, notes)
         calibrated = self.correction_(values)
         warn_of([*notes, *self.correction_.cautions(values)])
-        return samples.replaced(calibrated, self.columns_).restored()
+        return self._as_asked(samples.replaced(calibrated, self.columns_).restored())
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Have `transform` return a "pandas" or "polars" frame. A table keeps its own columns and order."""
+        if transform not in (None, "default", "pandas", "polars"):
+            raise InputError(f'The output cannot be {transform!r}. Choose "default", "pandas" or "polars".')
+        if transform:
+            # The name under which `clone` copies it.
+            self._sklearn_output_config = {"transform": transform}
+        return self
 
     def extrapolated(self, simulated: Any) -> Bools:
         """(rows, D) whether each value lies beyond the simulated range that was learnt from.
@@ -157,6 +169,25 @@ class Calibrator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.target_tags.required = True
         return tags
+
+    def _as_asked(self, table: Any) -> Any:
+        """scikit-learn's own wrapper would relabel the columns by position, whatever they hold."""
+        kind = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+        if kind == "default" or type(table).__module__.partition(".")[0] == kind:
+            return table
+        if isinstance(table, Snapshots):
+            table = table.table()
+        if hasattr(table, "columns"):
+            columns = {str(name): table[name].to_numpy() for name in table.columns}
+        else:
+            columns = dict(
+                zip(self.columns_.labels, np.reshape(table, (-1, self.n_features_in_)).T, strict=True)
+            )
+        return (
+            pl.DataFrame(columns, nan_to_null=True)
+            if kind == "polars"
+            else import_module(kind).DataFrame(columns)
+        )
 
     def _checked_method(self) -> Method:
         given = {

@@ -14,9 +14,10 @@ from pydantic import ValidationError
 
 from cellfield.arrays import Floats
 from cellfield.calibration.inputs import Sample, aligned, as_sample, like
-from cellfield.errors import InputError, nearest_choice
+from cellfield.errors import InputError
+from cellfield.planning.ids import CELL_NAMES, TIME_NAMES, id_column, unnamed_cells
 from cellfield.radio import Snapshots
-from cellfield.tables import Source
+from cellfield.tables import Source, guesses
 from cellfield.tables.files import Opener
 from cellfield.tables.headers import bare, counted, examples, find, find_usual, fold
 from cellfield.tables.layouts import as_long
@@ -24,8 +25,6 @@ from cellfield.tables.rows import Codes, Rows
 from cellfield.tables.rules import names_in
 from cellfield.tables.table import Table
 
-_CELL_NAMES = "cell cellname cellid eutrancell sector sectorid station stationid"
-_TIME_NAMES = "snapshot time timestamp datetime begintime starttime date"
 _NOT_KPIS = (
     r"(begin|start|end)?(date|time)+(stamp)?|hour|snapshot|site(id)?|index|row|converged|column1|unnamed0"
 )
@@ -135,21 +134,33 @@ def read_samples(
             scratch, lambda row: len(wanted & set(map(fold, row))), notes, given.encoding, given.sheet, wanted
         )
         tables = opener.open(data)
-        cell = _id_column(options, "cell", _CELL_NAMES, tables[0]) or _NO_CELL
-        time = _id_column(options, "time", _TIME_NAMES, tables[0]) or _NO_TIME
+        cell = id_column(options, "cell", CELL_NAMES, tables[0]) or _NO_CELL
+        time = id_column(options, "time", TIME_NAMES, tables[0]) or _NO_TIME
         expressions = (
             {} if given.bad else _expressions(kpis, tables, [*cell.split(","), *time.split(",")], role)
         )
         source = _source(options, cell=cell, time=time, cluster=tuple(expressions.values()))
         tables = as_long([_with_ids(table, source) for table in tables], source, wanted, notes)
+        if cell == _NO_CELL and (clock := _clock(tables[0], time)):
+            rows = pl.concat(map(_whole, tables), how="diagonal_relaxed")
+            if found := unnamed_cells(tables[0], rows, clock, role):
+                notes.append(f'{role} has several rows for each time, so "{found}" is taken for its cells.')
+                ids = {"cell": found, "time": clock[0] if time == _NO_TIME else time}
+                return read_samples(data, role, kpis, {**options, **ids}, notes)
         return _from_tables(data, tables, source, expressions, role, notes)
+
+
+def _clock(table: Table, time: str) -> list[str]:
+    """All columns that tell the time, such as a date and an hour."""
+    named = [header for part in time.split(",") if (header := find(part, table.headers))]
+    return [header for header in dict.fromkeys([*named, *guesses.times(table)]) if header != _NO_TIME]
 
 
 def _is_plain(frame: Any, kpis: Any, options: Mapping[str, Any]) -> bool:
     """Whether a frame is just the columns to calibrate, and can be taken as an array."""
     names = [str(name) for name in frame.columns]
     index_names = [str(name) for name in getattr(getattr(frame, "index", None), "names", ())]
-    if any(options.values()) or find_usual(_CELL_NAMES, names + index_names):
+    if any(options.values()) or find_usual(CELL_NAMES, names + index_names):
         return False
     if isinstance(kpis, Mapping) and (list(kpis) != list(kpis.values()) or set(kpis) != set(names)):
         return False
@@ -182,19 +193,6 @@ def _source(options: Mapping[str, Any], **settled: Any) -> Source:
         raise InputError(
             f"The option {problem['loc'][0]} cannot be {problem['input']!r}: {problem['msg']}."
         ) from None
-
-
-def _id_column(options: Mapping[str, Any], option: str, usual_names: str, table: Table) -> str | None:
-    """The column named, or one of a usual name: the two sides seldom call it the same."""
-    named, usual = options.get(option), find_usual(usual_names, table.headers)
-    is_there = named and (
-        find(named, table.headers) or all(find(part, table.headers) for part in named.split(","))
-    )
-    if named and not is_there and not usual:
-        raise InputError(
-            f'--{option}: {table.name} has no column "{named}". {nearest_choice(named, table.headers)}'
-        )
-    return named if is_there else usual
 
 
 def _expressions(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from cellfield.files import write_files
+from cellfield.files import check_writable, write_files
 from cellfield.planning import Calibration
 from cellfield.planning.scores import KS_1D, KS_2D, groups
 from cellfield.radio import Snapshots
@@ -47,7 +47,13 @@ def write_calibration(result: Calibration, out: str | Path, inputs: Iterable[Pat
         contents[rest[0]] = csv_bytes(result.risk)
     if result.calibrator:
         contents[rest[0]] = result.calibrator.to_bytes()
+    inputs = list(inputs)
+    # An earlier run's risk would pass for this one's.
+    stale = [name for name in rest if name not in contents]
+    check_writable(Path(out), stale, inputs)
     write_files(Path(out), contents, inputs)
+    for name in stale:
+        (Path(out) / name).unlink(missing_ok=True)
     return Path(out) / page
 
 

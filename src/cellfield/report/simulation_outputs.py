@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from cellfield.planning import Calibration, Calibrator
 
 _BESIDE = ("scenario.toml", "cells.csv", "neighbours.csv", "summary.csv", "report.html")
+_CALIBRATED = " --calibrator FILE"
 _REPEAT = (
     "# Repeat with: cellfield simulate THIS_FILE --snapshots {snapshots} --seed {seed}{more} --out FILE\n"
 )
@@ -92,7 +93,11 @@ def write_simulation(
     """
     if congested and not calibrator:
         raise InputError("--congested goes with --calibrator.")
-    paths = _paths(Path(out), mobiles, calibrator is not None, inputs)
+    # An earlier forecast's risk would pass for this run's, so it goes with the rest of that run.
+    earlier = Path(out).with_name(f"{Path(out).stem}.scenario.toml")
+    had_risk = earlier.is_file() and _CALIBRATED.encode() in earlier.read_bytes()
+    paths = _paths(Path(out), mobiles, had_risk or calibrator is not None, inputs)
+    stale = paths.pop("risk") if had_risk and not calibrator else None
     folder, future = paths["counters"].parent, None
     if calibrator:
         # Here, so that a plain simulation does not wait for scikit-learn to load.
@@ -133,7 +138,7 @@ def write_simulation(
         if summary.n_unsettled:
             notes.insert(0, unsettled_note(summary.n_unsettled, snapshots, scenario))
         notes = list(dict.fromkeys(notes))
-        repeat = _REPEAT.format(snapshots=snapshots, seed=seed, more=" --calibrator FILE" if future else "")
+        repeat = _REPEAT.format(snapshots=snapshots, seed=seed, more=_CALIBRATED if future else "")
         if future and future.risk is not None:
             drafts["risk"].write_bytes(csv_bytes(future.risk))
         for role, content in {
@@ -144,6 +149,8 @@ def write_simulation(
             "report": simulation_page(simulator, summary, snapshots, seed, notes, future).encode(),
         }.items():
             drafts[role].write_bytes(content)
+    if stale:
+        stale.unlink(missing_ok=True)
     return SimulationFiles(
         paths,
         cells.height,
