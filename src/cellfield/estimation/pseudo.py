@@ -1,5 +1,6 @@
 """Maximum pseudo-likelihood by Newton's method, with the spreads of shrunk terms estimated along the way."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -71,7 +72,9 @@ def block_sums(solution: Solution, block: Block, scope: Scope = ALL) -> Sums:
 
 
 def total_sums(solution: Solution, scope: Scope = ALL) -> Sums:
-    parts = map_threads(lambda block: block_sums(solution, block, scope), solution.design.history.blocks)
+    # A sample of the nodes is too little work to share out.
+    mapped: Callable[..., Iterator[Sums]] = map_threads if scope.node_stride == 1 else map
+    parts = mapped(lambda block: block_sums(solution, block, scope), solution.design.history.blocks)
     first = next(parts)
     loss, score, hessian, shock_rows = first.loss, first.score, first.hessian, [first.shock_rows]
     for part in parts:
@@ -94,10 +97,14 @@ def solve(start: Solution, *, scope: Scope = ALL, tolerance: float = 1e-2) -> So
 
     On a scope of some snapshots, the spreads stay as they are.
     """
-    solution, sums = start, None
+    solution, sums, size = start, None, 0.0
     tolerance *= 1 + start.design.n_parameters / 1000
     for count in range(_MAX_STEPS):
+        before = size
         solution, sums, size = step(solution, sums, scope)
+        # With nothing but Newton's method at work, the steps shrink ever faster, so the next can be foreseen.
+        if not solution.spreads and size * size < before * tolerance / 10:
+            break
         # The first step says nothing about whether the spreads have settled.
         if size < tolerance and (count or not solution.spreads or scope.rows is not None):
             break
