@@ -32,7 +32,9 @@ _CANDIDATES_PER_NODE = 24
 _NEW_EDGES_PER_NODE = 2  # in one round; more would add pairs that only a path joins
 _MAX_ROUNDS = 16
 _SETTLED_SHARE = 0.01
-_FALSE_DISCOVERY_RATE = 0.05
+_FALSE_DISCOVERY_RATE = 0.002
+# No pair becomes an edge on its neighbours alone, or false edges would breed more.
+_MOST_PRIOR = 0.5
 _MOST_SHARED = 4
 _PRIOR_ROUNDS = 30
 
@@ -152,7 +154,7 @@ def _edge_log_odds(estimates: Floats, errors: Floats, groups: Ints, group_sizes:
         evidence = (
             np.log(signs) + (z_scores**2 - (signed - size) ** 2 / total - np.log(total / errors**2)) / 2
         )
-        log_odds = special.logit(prior)[groups] + np.logaddexp(*evidence)
+        log_odds = special.logit(np.minimum(prior, _MOST_PRIOR))[groups] + np.logaddexp(*evidence)
         chances = special.expit(log_odds) * special.softmax(evidence, axis=0) + 1e-12
         size = float(np.average(signed, weights=chances / total))
         scatter = np.average((signed - size) ** 2 - errors**2, weights=chances / total**2)
