@@ -25,3 +25,12 @@ def nearest_choice(given: str, choices: Iterable[str]) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = get_close_matches(given.casefold(), by_folded, n=1, cutoff=0)
     return f'The nearest is "{by_folded[nearest[0]]}".' if nearest else ""
+
+
+def check_choice(name: str, given: str, *choices: str) -> None:
+    """Refuse an argument that is none of a few fixed words."""
+    if given not in choices:
+        listed = ", ".join(f'"{choice}"' for choice in choices)
+        raise InputError(
+            f'{name} must be one of {listed}, not "{given}". {nearest_choice(str(given), choices)}'
+        )

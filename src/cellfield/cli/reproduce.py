@@ -1,9 +1,13 @@
 """`cellfield reproduce`."""
 
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import typer
+
+_Result = TypeVar("_Result")
 
 reproduce = typer.Typer(help="Run a paper's experiment again, and test its claims.", no_args_is_help=True)
 
@@ -14,18 +18,18 @@ def ising(
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seed of all loads and states.")] = 0,
 ) -> None:
     """Rajala and Ritala's fits of an Ising model, their way and ours."""
-    from cellfield.cli.terminal import print_findings, print_line, progress_bars
-    from cellfield.files import check_writable
     from cellfield.report.ising_page import FILE_NAMES, ising_findings, write_ising_reproduction
     from cellfield.reproduce import reproduce_ising
 
-    check_writable(out, FILE_NAMES)
-    with progress_bars() as progress:
-        progress("Drawing and fitting", 0)
-        reproduction = reproduce_ising(seed, lambda share: progress("Drawing and fitting", share))
-        page = write_ising_reproduction(reproduction, out)
-    print_findings(ising_findings(reproduction))
-    print_line(str(page), "Report:")
+    _run(
+        "Drawing and fitting",
+        reproduce_ising,
+        seed,
+        write_ising_reproduction,
+        ising_findings,
+        out,
+        FILE_NAMES,
+    )
 
 
 @reproduce.command()
@@ -34,15 +38,36 @@ def calibration(
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seed of all simulations and fits.")] = 0,
 ) -> None:
     """Nour et al.'s calibration of a UMTS simulator, their way and ours."""
-    from cellfield.cli.terminal import print_findings, print_line, progress_bars
-    from cellfield.files import check_writable
     from cellfield.report.nour_page import FILE_NAMES, calibration_findings, write_calibration_reproduction
     from cellfield.reproduce.calibration import reproduce_calibration
 
-    check_writable(out, FILE_NAMES)
+    _run(
+        "Simulating and fitting",
+        reproduce_calibration,
+        seed,
+        write_calibration_reproduction,
+        calibration_findings,
+        out,
+        FILE_NAMES,
+    )
+
+
+def _run(
+    step: str,
+    work: Callable[[int, Callable[[float], None]], _Result],
+    seed: int,
+    write: Callable[[_Result, Path], Path],
+    findings: Callable[[_Result], Any],
+    out: Path,
+    file_names: Collection[str],
+) -> None:
+    from cellfield.cli.terminal import print_findings, print_line, progress_bars
+    from cellfield.files import check_writable
+
+    check_writable(out, file_names)
     with progress_bars() as progress:
-        progress("Simulating and fitting", 0)
-        reproduction = reproduce_calibration(seed, lambda share: progress("Simulating and fitting", share))
-        page = write_calibration_reproduction(reproduction, out)
-    print_findings(calibration_findings(reproduction))
+        progress(step, 0)
+        reproduction = work(seed, partial(progress, step))
+        page = write(reproduction, out)
+    print_findings(findings(reproduction))
     print_line(str(page), "Report:")

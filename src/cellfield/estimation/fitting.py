@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from cellfield.arrays import Floats, Ints
 from cellfield.compute import Progress
-from cellfield.errors import CellfieldWarning, InputError, nearest_choice
+from cellfield.errors import CellfieldWarning, InputError, check_choice
 from cellfield.estimation.design import Design
 from cellfield.estimation.flags import scarcity, separation
 from cellfield.estimation.full import full_where_it_helps, maximise
@@ -55,8 +55,8 @@ def fit(
         seed: for the draws of unknown states, Monte Carlo likelihood and the check of fit.
         progress: called with the share of the work that is done.
     """
-    _check_choice("structure", structure, ("auto", *STRUCTURES))
-    _check_choice("method", method, ("auto", "pseudo", "full"))
+    check_choice("structure", structure, "auto", *STRUCTURES)
+    check_choice("method", method, "auto", "pseudo", "full")
     history, values, order = checked_history(as_network(network), states, loads, times, structure == "auto")
     draw_first(history, seed)
 
@@ -99,11 +99,6 @@ def checked_history(
     history = History.build(network, labels, max(int(labels.max()) + 1, 2), values)
     _check_fittable(history, holds_out)
     return history, values, order
-
-
-def _check_choice(name: str, given: str, choices: tuple[str, ...]) -> None:
-    if given not in choices:
-        raise InputError(f'"{given}" is no {name}. {nearest_choice(str(given), choices)}')
 
 
 def _check_fittable(history: History, holds_out: bool) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cellfield.arrays import Floats, Ints
-from cellfield.errors import InputError, nearest_choice
+from cellfield.errors import InputError, check_choice
 from cellfield.model.averages import CHAINS, average_chains
 from cellfield.model.blocks import FieldRows, as_lanes, as_rows, block_rows, for_blocks
 from cellfield.model.cliques import Cliques
@@ -92,10 +92,10 @@ class Engine:
         order: str = "fixed",
     ) -> Ints:
         """(chains, N) int8 labels after Gibbs sweeps, from one row of fields or a row for each chain."""
-        _check_choice("order", order, "fixed", "random")
+        check_choice("order", order, "fixed", "random")
         words, labels = seed_words(seed), np.tile(self._held_labels, (chains, 1))
         if isinstance(start, str):
-            _check_choice("start", start, "random", "good", "bad")
+            check_choice("start", start, "random", "good", "bad")
         elif start.shape not in (labels.shape, labels.shape[1:]):
             raise InputError(
                 f"start must have the shape {labels.shape[1:]} or {labels.shape}, not {start.shape}."
@@ -139,7 +139,7 @@ class Engine:
 
         The methods are those of `Model.state_probabilities`.
         """
-        _check_choice("method", method, "auto", "exact", "mean_field")
+        check_choice("method", method, "auto", "exact", "mean_field")
         result = self._held_marginals(len(fields), labels)
         if not self._n_free:
             return result
@@ -176,7 +176,7 @@ class Engine:
         """
         result = self._held_marginals(len(fields), slice(None))
         if isinstance(start, str):
-            _check_choice("start", start, "neutral", "good", "bad")
+            check_choice("start", start, "neutral", "good", "bad")
             first = {"good": np.eye(self.n_states)[0], "bad": np.eye(self.n_states)[-1]}.get(start)
         else:
             first = start
@@ -258,11 +258,3 @@ def _over_shock(
         return solve(with_shocks(rows, shocks, dtype)).reshape(rows.shape[1], -1, len(rows), WIDTH)
 
     return integrate_shock(evaluate, fields, shock_sd, tolerance, halvings)
-
-
-def _check_choice(name: str, given: str, *choices: str) -> None:
-    if given not in choices:
-        listed = ", ".join(f'"{choice}"' for choice in choices)
-        raise InputError(
-            f'{name} must be one of {listed}, not "{given}". {nearest_choice(str(given), choices)}'
-        )
