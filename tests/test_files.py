@@ -61,3 +61,9 @@ def test_an_input_is_not_overwritten_under_another_spelling(tmp_path):
 def test_checking_creates_nothing(tmp_path):
     check_writable(tmp_path / "new" / "deeper", NEW)
     assert not contents(tmp_path)
+
+
+def test_a_content_of_none_removes_a_stale_file_with_the_set(tmp_path):
+    write_files(tmp_path, OLD)
+    write_files(tmp_path, {"a.csv": b"new a", "b.csv": None, "never.csv": None})
+    assert contents(tmp_path) == {"a.csv": b"new a"}

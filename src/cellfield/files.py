@@ -29,12 +29,13 @@ def check_writable(folder: Path, names: Collection[str], inputs: Iterable[Path] 
             target.open("r+b").close()
 
 
-def write_files(folder: Path, contents: Mapping[str, bytes], inputs: Iterable[Path] = ()) -> None:
-    """Write files, given by name, in `folder`. None takes its name until all are complete on disk."""
+def write_files(folder: Path, contents: Mapping[str, bytes | None], inputs: Iterable[Path] = ()) -> None:
+    """Write files, given by name, in `folder`, once all are complete. A content of None removes one."""
     check_writable(folder, contents, inputs)
     with drafting(folder, contents) as drafts:
         for name, content in contents.items():
-            (drafts / name).write_bytes(content)
+            if content is not None:
+                (drafts / name).write_bytes(content)
 
 
 @contextmanager
@@ -46,11 +47,15 @@ def drafting(folder: Path, names: Collection[str]) -> Iterator[Path]:
         drafts.mkdir(parents=True)
         try:
             yield drafts
-            for name in names:
+            written = [name for name in names if (drafts / name).exists()]
+            for name in written:
                 with (drafts / name).open("r+b") as file:
                     os.fsync(file.fileno())
             for name in names:
-                (drafts / name).replace(folder / name)
+                if name in written:
+                    (drafts / name).replace(folder / name)
+                else:
+                    (folder / name).unlink(missing_ok=True)
         finally:
             # Also what a killed run left.
             for unfinished in folder.glob(f"{glob.escape(prefix)}*.partial"):
