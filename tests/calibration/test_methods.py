@@ -173,13 +173,16 @@ def test_the_inverse_histogram_decides_whether_dependence_survives(normal):
 
 
 def test_the_real_drive_test(real_data):
-    simulated, measured = (
-        np.loadtxt(real_data / "dtu-drive-test" / f"training_{side}.csv", delimiter=",", skiprows=1)
-        for side in ("simulated", "measured")
-    )
+    def read(name):
+        return np.loadtxt(real_data / "dtu-drive-test" / f"{name}.csv", delimiter=",", skiprows=1)
+
+    simulated, measured = read("training_simulated"), read("training_measured")
     a, b = np.random.default_rng(0).permutation(len(measured)).reshape(2, -1)
     got = Calibrator().fit(simulated[a], measured[a]).transform(simulated[b])
     assert ks2d(got, measured[b]).statistic < 0.05
+    # The authors' test route is a narrow part of the area. Plain quantile mapping scores 0.258 on it.
+    new, truth = (read(f"test_{side}") for side in ("simulated", "measured"))
+    assert ks2d(Calibrator().fit(simulated, measured).transform(new), truth).statistic < 0.22
 
 
 HOURS = np.arange(2016) % 24
@@ -242,3 +245,25 @@ def test_levels_that_move_unequally_stay_apart(normal):
     got = Calibrator().fit(loads(0.1, 0.6, 12), loads(0.12, 0.5, 11)).transform(loads(0.14, 0.66, 12))
     assert np.quantile(got, [0.25, 0.75]) == pytest.approx([0.168, 0.55], rel=0.08)
     assert got.max() < 0.8
+
+
+@pytest.mark.parametrize(("level", "traffic"), [(0.45, 1), (0.1, 1), (0.45, 1.3), (0.1, 0.8)])
+@pytest.mark.parametrize("count", [lambda load: 0.1 + load, lambda load: load / (1 + 2 * load)])
+def test_one_level_alone_is_not_taken_for_a_change_of_traffic(level, traffic, count, normal):
+    def loads(means):
+        return means * np.exp(normal(n=2016) / 12)
+
+    calibrator = Calibrator().fit(loads(OFFICE[:, None]), count(loads(OFFICE[:, None])))
+    got, truth = calibrator.transform(loads(level * traffic)), count(loads(level * traffic))
+    assert got.mean() == pytest.approx(truth.mean(), rel=0.02 if traffic == 1 else 0.08)
+    assert got.std() == pytest.approx(truth.std(), rel=0.15 if traffic == 1 else 0.5)
+
+
+def test_the_busy_hours_as_a_second_scenario_do_no_harm(normal):
+    def loads(means):
+        return means * np.exp(normal(n=2016) / 12)
+
+    levels = [OFFICE[:, None], 0.45]
+    calibrator = Calibrator().fit([loads(x) for x in levels], [1.2 * loads(x) for x in levels])
+    for means in (0.7 * levels[0], 1.3 * levels[0], 0.6):
+        assert calibrator.transform(loads(means)).mean() == pytest.approx(1.2 * np.mean(means), rel=0.04)

@@ -134,7 +134,6 @@ class Marginal:
 
     def taken_back(self, scores: Floats, shift: float) -> tuple[Floats, Floats]:
         """(n,) scores as they would be without a new scenario's `shift`, and how far each row was moved."""
-        back, moves = self.shifted(scores, -shift), np.full(len(scores), shift)
         rows = np.flatnonzero(~np.isnan(scores))
         if self.rigid and shift and len(rows) >= _ROWS_TO_RANK:
             # Levels may move unequally. One shift would then leave a level in a gap, but ranks do not.
@@ -143,8 +142,15 @@ class Marginal:
             own = self.places(scores[rows]) - self.places(ranked)
             low, high = np.quantile(own, [0.1, 0.9])
             if high - low < _UNEQUAL_MOVES:
+                back, moves = scores.copy(), np.full(len(scores), shift)
                 back[rows], moves[rows] = ranked, own.clip(low, high)
-        return back, moves
+                return back, moves
+            # Narrower rows are some of the levels, and their mean says only which. They have moved no
+            # farther than it takes to bring them within the range that was learnt.
+            of_bottom, of_top = own[(_FITTED_SHARES[[0, -1]] * len(own)).astype(int)]
+            if of_bottom - of_top > _UNEQUAL_MOVES:
+                shift = float(np.clip(0, of_top, of_bottom))
+        return self.shifted(scores, -shift), np.full(len(scores), shift)
 
     def knot_places(self) -> Floats:
         knots, scores = self.knots.copy(), self.knot_scores

@@ -59,8 +59,8 @@ class Transport:
         anchor = self.anchors[nearest]
         scores = to_scores(anchor.sources, simulated, random)
         shift = anchor.shift(scores)
-        gains, widening = _response(anchor, self.sightings[nearest], shift)
         centred, moves = taken_back(anchor.sources, scores, shift)
+        gains, widening = _response(anchor, self.sightings[nearest], moves.mean(axis=0))
         values = _arrived(anchor, anchor.shaped(centred, random), widening, gains * moves)
         for column, (source, target) in enumerate(zip(anchor.sources, anchor.targets, strict=True)):
             # A constant teaches no slope, so what the simulator adds in a new scenario is passed on as it is.
@@ -125,12 +125,13 @@ def _transfer_error(transport: Transport, scenarios: Sequence[Pair], random: np.
 
 def _sight(anchor: Anchor, simulated: Floats, measured: Floats, random: np.random.Generator) -> Sighting:
     scores, wanted = to_scores(anchor.sources, simulated, random), to_scores(anchor.targets, measured, random)
-    shift = mean_places(anchor.sources, scores) - anchor.place
-    shaped = anchor.shaped(taken_back(anchor.sources, scores, shift)[0], random)
+    place = mean_places(anchor.sources, scores)
+    centred, moves = taken_back(anchor.sources, scores, place - anchor.place)
+    shaped, shift = anchor.shaped(centred, random), moves.mean(axis=0)
     wanted = to_places(anchor.targets, wanted)
     wanted_mean = mean_scores(wanted)[0]
     varies = np.array([not target.is_constant for target in anchor.targets])
-    measured_shift, widening = wanted_mean - anchor.place, np.zeros(len(shift))
+    measured_shift, widening = shift + wanted_mean - place, np.zeros(len(shift))
     # Point masses hide a part of each change, so the map's output is compared with the measurements.
     for _ in range(5):
         values = _arrived(anchor, shaped, np.exp(widening), measured_shift)
