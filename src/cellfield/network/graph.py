@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -36,6 +36,7 @@ class Network:
         positions_m: (N, 2) east and north in metres, NaN where unknown; or None.
         sites: (N,) site numbers, -1 where unknown; or None.
         origin_deg: the longitude and latitude of position (0, 0), if the positions came from degrees.
+        azimuths_deg: (N,) where each antenna points, clockwise from north, NaN for no direction; or None.
     """
 
     edges: Ints
@@ -43,6 +44,7 @@ class Network:
     positions_m: Floats | None = None
     sites: Ints | None = None
     origin_deg: Floats | None = None
+    azimuths_deg: Floats | None = None
 
     @classmethod
     def from_edges(
@@ -123,24 +125,24 @@ class Network:
             carriers: (N,) names or numbers. The nearest are then sought on a node's own carrier.
         """
         positions = _checked_positions(positions_m, len(np.atleast_1d(positions_m)))
+        n_nodes = len(positions)
+        azimuths = np.full(n_nodes, np.nan) if azimuths_deg is None else np.array(azimuths_deg, float)
+        if azimuths.shape != (n_nodes,):
+            raise InputError(f"Azimuths must have the shape ({n_nodes},), not {azimuths.shape}.")
         if radius_m is not None and nearest is None:
             edges = pairs.within_radius(positions, radius_m)
         else:
-            count, n_nodes = DEFAULT_NEAREST if nearest is None else nearest, len(positions)
+            count = DEFAULT_NEAREST if nearest is None else nearest
             if azimuths_deg is None and carriers is None:
                 edges = pairs.nearest(positions, count)
             else:
-                azimuths = (
-                    np.full(n_nodes, np.nan) if azimuths_deg is None else np.asarray(azimuths_deg, float)
-                )
-                if azimuths.shape != (n_nodes,):
-                    raise InputError(f"Azimuths must have the shape ({n_nodes},), not {azimuths.shape}.")
                 layers = _site_numbers(np.zeros(n_nodes) if carriers is None else carriers, n_nodes)
                 edges = pairs.facing(positions, azimuths, layers, count)
             if radius_m is not None:
                 lengths = np.linalg.norm(positions[edges[:, 0]] - positions[edges[:, 1]], axis=1)
                 edges = edges[lengths <= radius_m * pairs.TIE]
-        return cls.from_edges(edges, len(positions), names=names, positions_m=positions, sites=sites)
+        network = cls.from_edges(edges, n_nodes, names=names, positions_m=positions, sites=sites)
+        return network if azimuths_deg is None else replace(network, azimuths_deg=azimuths)
 
     @property
     def n_nodes(self) -> int:

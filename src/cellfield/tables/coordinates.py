@@ -1,6 +1,7 @@
 """Cells' positions on a plane, from the usual coordinate columns."""
 
 import re
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -47,20 +48,25 @@ def usual_name(header: str) -> str:
     return next((names[0] for names in kinds if bare(header) in names), fold(header))
 
 
+def read_azimuths(table: Table, rows: pl.DataFrame, decimal: str | None) -> Floats | None:
+    """(N,) the rows' azimuths in degrees, NaN where unknown; None if the table does not tell them."""
+    if not (header := find_usual(_AZIMUTH, table.headers)):
+        return None
+    reader = NumberReader(table, header, decimal, [])
+    angles = reader(rows[header]).cast(pl.Float64)
+    # One azimuth for all is a placeholder, and a list such as 0/120/240 is a whole site's.
+    if angles.drop_nulls().n_unique() < 2:
+        return None
+    reader.finish()
+    return angles.to_numpy()
+
+
 def read_sectors(
     table: Table, rows: pl.DataFrame, decimal: str | None, notes: list[str]
 ) -> tuple[Floats | None, list[str | None] | None]:
     """The rows' azimuths in degrees and their carriers, each None if the table does not tell them."""
-    azimuths = carriers = None
-    used = []
-    if header := find_usual(_AZIMUTH, table.headers):
-        reader = NumberReader(table, header, decimal, [])
-        angles = reader(rows[header]).cast(pl.Float64)
-        # One azimuth for all is a placeholder, and a list such as 0/120/240 is a whole site's.
-        if angles.drop_nulls().n_unique() > 1:
-            reader.finish()
-            azimuths = angles.to_numpy()
-            used.append(header)
+    azimuths, carriers = read_azimuths(table, rows, decimal), None
+    used = [] if azimuths is None else [str(find_usual(_AZIMUTH, table.headers))]
     if header := find_usual(_CARRIER, table.headers):
         names = rows.select(trimmed(as_text(header, table))).to_series()
         if 1 < names.drop_nulls().n_unique() <= min(MAX_CARRIERS, names.count() / 2):
@@ -149,10 +155,18 @@ def _look_like_degrees(positions: Floats) -> bool:
 
 def projected(degrees: Floats, origin_deg: Floats) -> Floats:
     """(N, 2) longitude and latitude as metres on a plane that keeps distances from its origin."""
+    return np.column_stack(_plane(origin_deg)(*degrees.T))
+
+
+def unprojected(positions_m: Floats, origin_deg: Floats) -> Floats:
+    """(N, 2) the WGS 84 longitude and latitude that `projected` was given."""
+    return np.column_stack(_plane(origin_deg)(*positions_m.T, inverse=True))
+
+
+def _plane(origin_deg: Floats) -> Any:
     from pyproj import Proj  # Slow to import, and most runs do not need it.
 
-    plane = Proj(proj="aeqd", lon_0=float(origin_deg[0]), lat_0=float(origin_deg[1]), ellps="WGS84")
-    return np.column_stack(plane(degrees[:, 0], degrees[:, 1]))
+    return Proj(proj="aeqd", lon_0=float(origin_deg[0]), lat_0=float(origin_deg[1]), ellps="WGS84")
 
 
 def _middle(degrees: Floats, place: str) -> Floats:

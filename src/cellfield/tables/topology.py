@@ -12,7 +12,7 @@ from cellfield.arrays import Floats, Ints
 from cellfield.errors import InputError, nearest_choice
 from cellfield.network import Network, pairs
 from cellfield.network.graph import DEFAULT_NEAREST
-from cellfield.tables.coordinates import read_positions, read_sectors
+from cellfield.tables.coordinates import read_azimuths, read_positions, read_sectors
 from cellfield.tables.files import as_tuple
 from cellfield.tables.headers import counted, examples, find
 from cellfield.tables.lists import cell_rows
@@ -61,13 +61,19 @@ def read_network(
     if by_distance and (cells_file is None or neighbours_file is not None):
         raise InputError("--radius and --nearest need the coordinates in --cells, and no --neighbours.")
     notes: list[str] = []
-    sites, positions, origin_deg, headers = observations.sites, None, None, list(observations.columns)
+    sites, headers = observations.sites, list(observations.columns)
+    positions = origin_deg = azimuths = None
     edges: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
     with ExitStack() as scratch:
         matcher = Matcher(observations, scratch, notes)
         if cells_file is not None:
             table, rows = cell_rows(cells_file, matcher, sites)
             positions, origin_deg = read_positions(table, rows, source.decimal, notes)
+            try:
+                azimuths = None if positions is None else read_azimuths(table, rows, source.decimal)
+            except InputError as error:
+                # Where they choose neighbours too, `read_sectors` refuses them.
+                notes.append(f"The map shows no azimuths. {error}")
             sites = sites or _listed_sites(table, rows, source.site)
             headers += table.headers
             if positions is None and (by_distance or (not source.site and neighbours_file is None)):
@@ -98,7 +104,7 @@ def read_network(
         and (alone := [cells[node] for node in np.flatnonzero(network.degrees == 0)])
     ):
         notes.append(f"No neighbour was found for {counted(len(alone), 'cell')}: {examples(alone)}.")
-    return replace(network, origin_deg=origin_deg), tuple(dict.fromkeys(notes))
+    return replace(network, origin_deg=origin_deg, azimuths_deg=azimuths), tuple(dict.fromkeys(notes))
 
 
 def _listed_sites(table: Table, rows: pl.DataFrame, site: str | None) -> tuple[str | None, ...] | None:
