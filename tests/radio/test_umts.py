@@ -172,16 +172,17 @@ def test_dynamic_blocking_is_erlang_b(erlangs, channels, blocking):
         {"mode": "dynamic", "rings": 0, "sectors": 1, "site_spacing_m": 300, "shadowing_sd_db": 0},
         users_per_cell=erlangs,
         holding_time_s=holding_s,
-        period_s=100 * holding_s,
+        step_s=holding_s / 10,
+        period_s=200 * holding_s,
         ul_sir_target_db=10 * np.log10(share / (1 - share)),
         ul_admission_load=0.5,
         ul_control_range_db=100,
         dl_sir_target_db=-40,
     )
-    result = simulate(scenario, 10 if channels == 100 else 30)
+    result = simulate(scenario, 12 if channels == 100 else 30)
     shares = result["blocked"] / result["attempts"]
-    # Steps of 1% of a call let arrivals see the departures of their step, which lowers blocking a little.
-    assert abs(shares.mean() - blocking) < 3 * shares.std(ddof=1) / len(shares) ** 0.5 + 0.04 * blocking
+    # With steps this long, arrivals that saw all their step's departures would be blocked up to 20% less.
+    assert abs(shares.mean() - blocking) < 3 * shares.std(ddof=1) / len(shares) ** 0.5
     assert result["offered_users"].mean() == pytest.approx(erlangs, rel=0.04) and not result["dropped"].any()
 
 

@@ -15,7 +15,6 @@ from cellfield.radio.links import Links, X, Y
 from cellfield.radio.scenario import Scenario
 from cellfield.radio.spans import Spans, cut_instants
 from cellfield.radio.world import World
-from cellfield.vectors.simd import WIDTH
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
 
@@ -123,7 +122,7 @@ def _dynamic(world: World, seed: int, start: int, stop: int, mobiles: bool) -> I
         lengths = np.ceil(np.log(uniform(branch(new.keys, 1))) / np.log1p(-ending[new.service])).astype(
             np.int64
         )
-        going = ends > first
+        going = ends >= first
         born, ends = (
             np.append(born[going], instants[new.instant]),
             np.append(ends[going], instants[new.instant] + lengths),
@@ -135,7 +134,8 @@ def _dynamic(world: World, seed: int, start: int, stop: int, mobiles: bool) -> I
         )
 
         since = first_span[np.maximum(born, first) - first]
-        call, step = ranks_within(first_span[np.minimum(ends, last) - first] - since)
+        # A call is there for a part of the step in which it ends, and may still block another.
+        call, step = ranks_within(first_span[np.minimum(ends + 1, last) - first] - since)
         span = since[call] + step
         now = spans.instant[span]
         heading = (2 * np.pi * uniform(branch(keys, 2))).astype(np.float32)
@@ -147,7 +147,11 @@ def _dynamic(world: World, seed: int, start: int, stop: int, mobiles: bool) -> I
         power_w, maps = world.power_w(spans), world.maps(seed, spans.instant)
         window_db = scenario.umts.soft_handover_window_db
         links = world.channel.link(places, ground.site[point[call]], span, power_w, maps, window_db)
-        solution = umts.solve(scenario, links, power_w, call, service, uniform(branch(keys, 0)), fate)
+        lateness, is_leaving = uniform(branch(keys, 0)), now == ends[call]
+        moment = np.where(now == born[call], lateness[call], np.nan)
+        moment[is_leaving] = uniform(branch(keys[call[is_leaving]], 3))
+        events = umts.order_events(links, moment, is_leaving)
+        solution = umts.solve(scenario, links, power_w, call, service, lateness, fate, events)
         if first >= start:
             listed = (
                 _mobiles(world, spans, links, solution, places, service[call], keys[call])
@@ -169,7 +173,7 @@ def _mobiles(
     """A row for each user in the middle of each instant. Cells, services and states are numbers here."""
     present = solution.state != umts.ABSENT if isinstance(solution, umts.Solution) else links.user >= 0
     slot = np.flatnonzero(present)
-    now = np.searchsorted(links.first_tile, slot // WIDTH, side="right") - 1
+    now = links.instant_of(slot)
     slot, now = slot[spans.is_middle[now]], now[spans.is_middle[now]]
     user, cell = links.user[slot], links.server[0, slot]
 

@@ -46,6 +46,10 @@ class Links(NamedTuple):
     server_gain: Floats
     other_gain: Floats
 
+    def instant_of(self, slots: Ints) -> Ints:
+        """The instant that each slot belongs to."""
+        return np.searchsorted(self.first_tile, slots // WIDTH, side="right") - 1
+
 
 class _Pattern(NamedTuple):
     horizontal_db_per_deg2: float

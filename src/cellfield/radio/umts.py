@@ -19,6 +19,8 @@ from cellfield.vectors.simd import WIDTH, store
 # What became of a user at an instant. ABSENT is an empty slot, or a call that was lost earlier.
 STATES = ("new", "served", "blocked", "dropped", "uncovered", "absent")
 NEW, SERVED, BLOCKED, DROPPED, UNCOVERED, ABSENT = range(6)
+# While an instant is solved, a new call that arrives after its cell's fullest moment.
+_LATE = 6
 # The rows of a solution's `cells`. Those from 2 to 4 count the users in the state of that number.
 ATTEMPTS, OFFERED, HANDOVER, USER_POWER, RECEIVED, SENT = 0, 5, 6, 7, 8, 9
 TOLERANCE = 1e-5
@@ -35,6 +37,28 @@ class Solution(NamedTuple):
     ul_power_w: Floats
     dl_power_w: Floats
     dl_interference_w: Floats
+
+
+class Events(NamedTuple):
+    """The E calls that arrive or end within their instants, in the order of time.
+
+    Attributes:
+        first: (T + 1,) where each instant's events start.
+        slot: (E,) each event's slot of the links.
+        is_leaving: for each slot, whether its call ends.
+    """
+
+    first: Ints
+    slot: Ints
+    is_leaving: Bools
+
+
+def order_events(links: Links, moment: Floats, is_leaving: Bools) -> Events:
+    """From (U,) the part of its instant after which each user arrives or leaves, or NaN if it stays."""
+    slot = np.flatnonzero((links.user >= 0) & ~np.isnan(moment)[links.user])
+    now = links.instant_of(slot)
+    first = np.searchsorted(now, np.arange(len(links.first_tile)))
+    return Events(first, slot[np.lexsort((moment[links.user[slot]], now))], is_leaving[links.user])
 
 
 class _Rules(NamedTuple):
@@ -73,7 +97,14 @@ class _Work(NamedTuple):
 
 
 def solve(
-    scenario: Scenario, links: Links, power_w: Floats, call: Ints, service: Ints, lateness: Floats, fate: Ints
+    scenario: Scenario,
+    links: Links,
+    power_w: Floats,
+    call: Ints,
+    service: Ints,
+    lateness: Floats,
+    fate: Ints,
+    events: Events | None = None,
 ) -> Solution:
     """Settle each instant in turn.
 
@@ -82,6 +113,7 @@ def solve(
         call: (U,) the call of each user of the links. A call may be there at several instants.
         service, lateness: (C,) for each call. Of calls that are new together, the latest is blocked first.
         fate: (C,) int8, `NEW` at first. It is updated, and so carries the calls on to later instants.
+        events: if calls come and go within an instant. The solution is then that at its end.
     """
     umts, (n_instants, n_cells), n_slots = scenario.umts, power_w.shape, len(links.user)
     activity = np.array([each.activity for each in scenario.services], dtype=float)
@@ -120,13 +152,22 @@ def solve(
             *np.zeros((2, n_cells), dtype=np.int64),
         ]
     )
-    _solve(rules, links, power_w, slot_call, fate, work, solution)
+    if events is None:
+        events = Events(np.zeros(n_instants + 1, np.int64), np.empty(0, np.int64), np.zeros(n_slots, bool))
+    _solve(rules, links, power_w, slot_call, fate, events, work, solution)
     return solution
 
 
 @kernel
 def _solve(
-    rules: _Rules, links: Links, power_w: Floats, call: Ints, fate: Ints, work: _Work, out: Solution
+    rules: _Rules,
+    links: Links,
+    power_w: Floats,
+    call: Ints,
+    fate: Ints,
+    events: Events,
+    work: _Work,
+    out: Solution,
 ) -> None:
     for now in range(len(power_w)):
         first, stop, limit_w = links.first_tile[now], links.first_tile[now + 1], power_w[now]
@@ -140,11 +181,20 @@ def _solve(
                 if best_w < rules.ul_share[service] * rules.cell_noise_w:
                     out.state[slot] = UNCOVERED if out.state[slot] == NEW else DROPPED
 
-        tolerance = _ROUGH_TOLERANCE
+        tolerance, happening = _ROUGH_TOLERANCE, events.slot[events.first[now] : events.first[now + 1]]
+        is_midway = _go_to_fullest(links, happening, events.is_leaving, work, out)
         while True:
             settled = _control_uplink(rules, links, first, stop, tolerance, work, out)
             settled &= _control_downlink(rules, links, first, stop, tolerance, limit_w, work, out)
             if _shed(rules, links, first, stop, limit_w, work, out):
+                continue
+            if is_midway:
+                for slot in happening:
+                    if out.state[slot] == _LATE:
+                        out.state[slot] = NEW
+                    elif out.state[slot] == SERVED and events.is_leaving[slot]:
+                        out.state[slot] = ABSENT
+                is_midway = False
                 continue
             if tolerance > TOLERANCE:
                 tolerance = TOLERANCE
@@ -168,7 +218,7 @@ def _solve(
                 state, cell = max(out.state[slot], SERVED), links.server[0, slot]
                 if cell < 0:  # Every cell in reach is off. The loss is counted at one of them.
                     cell = links.heard[links.zone[slot // WIDTH], 0]
-                out.cells[now, OFFERED, cell] += 1
+                out.cells[now, OFFERED, cell] += not events.is_leaving[slot]
                 out.cells[now, ATTEMPTS, cell] += fate[call[slot]] == NEW
                 out.state[slot] = fate[call[slot]] = state
                 if state != ABSENT:
@@ -176,6 +226,37 @@ def _solve(
                 if state == SERVED:
                     out.cells[now, HANDOVER, cell] += links.server[1, slot] >= 0
                     out.cells[now, USER_POWER, cell] += out.ul_power_w[slot]
+
+
+@kernel
+def _go_to_fullest(links: Links, happening: Ints, is_leaving: Bools, work: _Work, out: Solution) -> bool:
+    """Put each cell at the moment of an instant when it would hold most calls. What it must block then is
+    what it would block one call at a time. Returns whether any event is still to come.
+    """
+    gained, most, fullest = work.update_w, work.worst, work.victim
+    for cell in range(len(gained)):
+        gained[cell], most[cell], fullest[cell] = 0, 0, -1
+    for number in range(len(happening)):
+        slot = happening[number]
+        cell = links.server[0, slot]
+        if out.state[slot] == NEW:
+            gained[cell] += 1
+            if gained[cell] > most[cell]:
+                most[cell], fullest[cell] = gained[cell], number
+        elif out.state[slot] == SERVED and is_leaving[slot]:
+            gained[cell] -= 1
+    is_midway = False
+    for number in range(len(happening)):
+        slot = happening[number]
+        peak = fullest[links.server[0, slot]]
+        if out.state[slot] == NEW and number > peak:
+            out.state[slot], is_midway = _LATE, True
+        elif out.state[slot] == SERVED and is_leaving[slot]:
+            if 0 <= peak < number:
+                is_midway = True
+            else:
+                out.state[slot] = ABSENT
+    return is_midway
 
 
 @kernel
