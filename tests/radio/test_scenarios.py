@@ -251,3 +251,77 @@ def test_no_command_is_offered_for_a_run_that_cannot_be_analysed(tmp_path, capsy
     changes = ["rings=0", f"sectors={sectors}"]
     simulate_command(preset="umts-macro", snapshots=snapshots, changes=changes, out=tmp_path / "a.csv")
     assert "To analyse: A run needs 12 snapshots" in capsys.readouterr().out
+
+
+def sectors_with(columns):
+    table = pl.DataFrame(columns).with_row_index("cell")
+    return cells_of(table.with_columns(x=pl.col("cell") * 500, y=0, azimuth=120))
+
+
+@pytest.mark.parametrize(
+    ("columns", "tilts", "is_noted"),
+    [
+        ({"Tilt(0.1degree)": [5, 60]}, [0.5, 6], False),
+        ({"Tilt [0,1°]": [5, 60]}, [0.5, 6], False),
+        ({"tilt_tenths": [5, 60]}, [0.5, 6], False),
+        ({"Downtilt 1/10 deg": [5, 60]}, [0.5, 6], False),
+        ({"下倾角（0.1度）": [5, 60]}, [0.5, 6], False),
+        ({"Tilt (0.01 deg)": [50, 600]}, [0.5, 6], False),
+        ({"E-Tilt (0.1°)": [40, 65], "M-Tilt": [2, 0]}, [6, 6.5], False),
+        ({"electricalAntennaTilt": [40, 65], "mechanicalAntennaTilt": [20, -10]}, [6, 5.5], True),
+        ({"tilt": [40, 0, 120]}, [4, 0, 12], True),
+        ({"tilt": [20, 40, 60, 35, 80, 60]}, [2, 4, 6, 3.5, 8, 6], True),
+        ({"tilt (deg)": [40, 60]}, [40, 60], False),
+        ({"tilt": [4, 6, 45]}, [4, 6, 45], False),
+        ({"tilt": [10, 10, 12, 15, 22]}, [10, 10, 12, 15, 22], False),
+        ({"tilt": [22.5, 30]}, [22.5, 30], False),
+        ({"Total tilt": [7, None, None], "etilt": [4, 3, None], "mtilt": [2, 1, None]}, [7, 4, None], False),
+    ],
+)
+def test_tilts_are_read_in_the_unit_that_the_header_or_values_settle(columns, tilts, is_noted):
+    cells, notes = sectors_with(columns)
+    assert [cell.tilt_deg for cell in cells] == pytest.approx(tilts)
+    assert ("tenths of a degree" in notes) == is_noted
+
+
+@pytest.mark.parametrize("tilts", [[40, 60], [0, 10, 10, 10, 10, 20]])
+def test_tilts_that_fit_both_units_are_refused(tilts):
+    with pytest.raises(InputError, match=r'degrees or tenths of a degree. Name it "tilt \(deg\)"'):
+        sectors_with({"tilt": tilts})
+
+
+@pytest.mark.parametrize(
+    ("header", "given", "name", "value"),
+    [
+        ("Height (0.1m)", 305, "height_m", 30.5),
+        ("height_cm", 900, "height_m", 9),
+        ("Gain (dBd)", 15, "gain_dbi", 17.15),
+        ("Max Power(0.1dBm)", 430, "power_dbm", 43),
+    ],
+)
+def test_other_units_in_headers_are_converted(header, given, name, value):
+    assert getattr(sectors_with({header: [given]})[0][0], name) == pytest.approx(value)
+
+
+@pytest.mark.parametrize(("setting", "value"), [("wrap_around", True), ("rings", 2), ("tilt_deg", 12)])
+def test_what_a_site_table_overrules_is_refused_even_at_the_presets_value(tmp_path, setting, value):
+    scenario = preset("lte-macro").with_settings({"layout.cells": [SECTOR]})
+    with pytest.raises(InputError, match=f"{setting} has no effect"):
+        scenario.with_settings({setting: value})
+    section, name = scenario.setting(setting)[0].split(".")
+    pl.DataFrame([SECTOR]).write_csv(tmp_path / "sites.csv")
+    text = f'preset = "lte-macro"\nsites_file = "sites.csv"\n[{section}]\n{name} = {str(value).lower()}'
+    (tmp_path / "plan.toml").write_text(text)
+    with pytest.raises(InputError, match=f"{setting} has no effect"):
+        read_scenario(tmp_path / "plan.toml")
+
+
+@pytest.mark.parametrize("layout", [{"cells": [SECTOR]}, {"rings": 0}])
+def test_a_network_that_cannot_wrap_around_never_claims_to(tmp_path, layout):
+    scenario = preset("lte-macro").with_settings(layout=layout)
+    with pytest.raises(InputError, match="wrap_around has no effect"):
+        scenario.with_settings(wrap_around=True)
+    assert not scenario.with_settings(wrap_around=False).layout.wrap_around
+    assert (
+        "wrap_around" not in write_simulation(scenario, 1, tmp_path / "a.csv").paths["scenario"].read_text()
+    )

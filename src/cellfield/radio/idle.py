@@ -1,16 +1,23 @@
 """Settings that the rest of a scenario leaves without effect. Changing one is a mistake."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from cellfield.errors import InputError
+from cellfield.radio.overrides import named_settings
 
 if TYPE_CHECKING:
     from cellfield.radio.scenario import Scenario
 
+_BY_TABLE = ("with a site table", "Change the table")
 _PATTERN = (
     "tilt_deg gain_dbi horizontal_beamwidth_deg vertical_beamwidth_deg front_to_back_db side_lobe_db elements"
 )
+
+
+def unused_section(technology: str) -> str:
+    """The radio section that this technology does not read."""
+    return "lte" if technology == "umts" else "umts"
 
 
 def idle_settings(scenario: "Scenario") -> dict[tuple[str, str], str]:
@@ -23,15 +30,21 @@ def idle_settings(scenario: "Scenario") -> dict[tuple[str, str], str]:
     }
 
 
-def refuse_idle_changes(before: "Scenario", after: "Scenario", final: "Scenario | None" = None) -> None:
-    """Refuse a change that has no effect in `after`, unless later changes give it one in `final`."""
+def refuse_idle_changes(
+    before: "Scenario", after: "Scenario", changes: Mapping[str, Any], final: "Scenario | None" = None
+) -> None:
+    """Refuse `changes` that have no effect in `after`, unless later changes give them one in `final`."""
     idle, still_idle = idle_settings(after), idle_settings(final or after)
     earlier = {service.name: service for service in before.services}
+    named = named_settings(type(after), changes, unused_section(after.technology))
     for (section, name), reason in idle.items():
         pairs = [(getattr(before, section), getattr(after, section))]
         if section == "services":
             pairs = [(earlier.get(service.name, type(service)()), service) for service in after.services]
-        if (section, name) in still_idle and any(getattr(a, name) != getattr(b, name) for a, b in pairs):
+        # Where the layout overrules a setting, even its present value would not be what the user gets.
+        is_overruled = (section, name) in named and (name == "wrap_around" or reason.endswith(_BY_TABLE))
+        is_changed = any(getattr(a, name) != getattr(b, name) for a, b in pairs)
+        if (section, name) in still_idle and (is_changed or is_overruled):
             raise InputError(f"{section}.{name} has no effect {reason}.")
 
 
@@ -44,6 +57,9 @@ def _rules(scenario: "Scenario") -> Iterator[tuple[bool, str, str, str]]:
     has_omnis = bool(omnis) if cells else not has_sectors
 
     yield bool(cells), "layout", "rings sectors site_spacing_m jitter_share", "with a site table"
+    wraps = scenario.layout.wrap_around
+    yield wraps and not scenario.layout.rings, "layout", "wrap_around", "on a lone site. Set layout.rings"
+    yield wraps and bool(cells), "layout", "wrap_around", "with a site table, as only hexagons tile a plane"
     yield not cells, "layout", "max_cell_radius_m", "on hexagons. Set layout.site_spacing_m"
     for section, names, column, among in [
         ("antenna", "height_m", "height_m", cells),

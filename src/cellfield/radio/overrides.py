@@ -29,6 +29,15 @@ def overridden(model: _Model, changes: Mapping[str, Any], unused: str) -> _Model
     return validated(type(model), settings)
 
 
+def named_settings(kind: type[BaseModel], changes: Mapping[str, Any], unused: str) -> set[tuple[str, str]]:
+    """Each (section, setting) that `changes` give a value, be it the one that it has already."""
+    named: set[tuple[str, str]] = set()
+    for key, value in changes.items():
+        section, *rest = _full_path(kind, key, unused)
+        named.update((section, name) for name in rest[:1] or (value if isinstance(value, Mapping) else ()))
+    return named
+
+
 def looked_up(model: BaseModel, key: str, unused: str) -> tuple[str, Any]:
     """The whole name and the value of a key, as `overridden` understands it."""
     path: list[str] = []

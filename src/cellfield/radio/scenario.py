@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from cellfield.radio.idle import refuse_idle_changes
+from cellfield.radio.idle import refuse_idle_changes, unused_section
 from cellfield.radio.overrides import looked_up, overridden, validated
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -245,7 +245,7 @@ class Scenario(Section):
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
         """A scenario from nested settings, as a TOML file has them. A mistake raises `InputError`."""
         scenario = validated(cls, settings)
-        refuse_idle_changes(cls(), scenario)
+        refuse_idle_changes(cls(), scenario, settings)
         return scenario
 
     def with_settings(self, changes: Mapping[str, Any] | None = None, /, **named: Any) -> Self:
@@ -255,17 +255,18 @@ class Scenario(Section):
         that is unambiguous. A mapping given for a section changes only the settings that it names.
         A change that can have no effect is refused.
         """
-        changed = self.with_any_settings({**(changes or {}), **named})
-        refuse_idle_changes(self, changed)
+        changes = {**(changes or {}), **named}
+        changed = self.with_any_settings(changes)
+        refuse_idle_changes(self, changed, changes)
         return changed
 
     def with_any_settings(self, changes: Mapping[str, Any]) -> Self:
         """Like `with_settings`, for a first round of changes that may take effect only after a second."""
-        return overridden(self, changes, _unused_section(changes.get("technology", self.technology)))
+        return overridden(self, changes, unused_section(changes.get("technology", self.technology)))
 
     def setting(self, key: str) -> tuple[str, Any]:
         """The whole dotted name and the value of one setting, whose key is as for `with_settings`."""
-        return looked_up(self, key, _unused_section(self.technology))
+        return looked_up(self, key, unused_section(self.technology))
 
     @property
     def period_s(self) -> float:
@@ -314,7 +315,3 @@ class Scenario(Section):
             if spot.service not in (None, *names):
                 raise ValueError(f'a hot spot has the service "{spot.service}", which is not among {names}')
         return self
-
-
-def _unused_section(technology: str) -> str:
-    return "lte" if technology == "umts" else "umts"

@@ -61,7 +61,7 @@ def open_scenario(
         files += [sites] if isinstance(sites, Path) else []
     filed = base.with_any_settings(settings)
     scenario = filed.with_settings(changes)
-    refuse_idle_changes(base, filed, scenario)
+    refuse_idle_changes(base, filed, settings, scenario)
     return ScenarioInput(scenario, tuple(files), tuple(notes))
 
 

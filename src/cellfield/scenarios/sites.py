@@ -10,10 +10,11 @@ import polars as pl
 from cellfield.errors import InputError
 from cellfield.radio.overrides import validated
 from cellfield.radio.scenario import Cell
+from cellfield.scenarios.units import converted, tilts_deg, unscaled
 from cellfield.tables import guesses
 from cellfield.tables.coordinates import COORDINATE_NAMES, read_positions
 from cellfield.tables.files import Opener
-from cellfield.tables.headers import bare, counted, examples, find_usual, fold
+from cellfield.tables.headers import bare, counted, examples, find_usual
 from cellfield.tables.numbers import NumberReader
 from cellfield.tables.rows import as_text, trimmed
 from cellfield.tables.table import Table, read_whole
@@ -30,8 +31,9 @@ _NUMBERS = {
     "height_m": "height ht hgt heightagl agl centerline 挂高 站高 高度",
     "tilt_deg": "totaltilt totletilt totaldowntilt tilt downtilt 总下倾角 下倾角",
     "electrical": "electricaltilt electricaldowntilt electtilt electilt elecdowntilt etilt edt "
-    "电下倾角 电子下倾角",
-    "mechanical": "mechanicaltilt mechanicaldowntilt mechtilt mechdowntilt mtilt mdt 机械下倾角",
+    "electricalantennatilt rettilt 电下倾角 电子下倾角",
+    "mechanical": "mechanicaltilt mechanicaldowntilt mechtilt mechdowntilt mtilt mdt "
+    "mechanicalantennatilt 机械下倾角",
     "gain_dbi": "gain 增益",
     "power_dbm": "power maxpower txpower maxtxpower transmitpower totalpower",
     "radius_m": "radiusm",
@@ -39,10 +41,10 @@ _NUMBERS = {
 }
 # A header may have one of these before its name, and one of the units after it.
 _OWNERS = ("", "antenna", "ant", "cell", "sector", "天线")
-_UNITS = {"azimuth_deg": "deg degrees", "height_m": "m ft feet", "gain_dbi": "dbi", "power_dbm": "dbm w"}
-_UNITS |= dict.fromkeys(("tilt_deg", "electrical", "mechanical"), _UNITS["azimuth_deg"])
+_TILTS = ("tilt_deg", "electrical", "mechanical")
+_UNITS = {"height_m": "m dm cm ft feet", "gain_dbi": "dbi dbd", "power_dbm": "dbm w"}
+_UNITS |= dict.fromkeys(("azimuth_deg", *_TILTS), "deg degree degrees 度")
 _PILOT_POWER = r"(rs|refsig(nal)?|referencesignal|cpich|pilot|ssb|参考信号)(tx)?(power|pwr|功率)"
-_METRES_PER_FOOT = 0.3048
 # What stands in for an indoor system, which tables list with a height of 0.
 _INDOOR = {"azimuth_deg": None, "height_m": 3, "gain_dbi": 0, "radius_m": 60}
 
@@ -116,7 +118,9 @@ def _number_header(name: str, table: Table) -> str | None:
     spellings = (
         owner + stem + unit for stem in _NUMBERS[name].split() for owner in _OWNERS for unit in units
     )
-    return find_usual(" ".join(spellings), table.headers)
+    plain = {unscaled(header): header for header in reversed(table.headers)}
+    found = find_usual(" ".join(spellings), list(plain)[::-1])
+    return found and plain[found]
 
 
 def _unused_notes(table: Table, headers: dict[str, str]) -> list[str]:
@@ -143,24 +147,27 @@ def _numbers(
     columns = {}
     for name, header in headers.items():
         reader = NumberReader(table, header, None, notes)
-        columns[name] = values = reader(frame[header]).cast(pl.Float64)
+        columns[name] = converted(name, header, reader(frame[header]).cast(pl.Float64))
         reader.finish()
-        if name == "height_m" and re.search(r"(ft|feet)\W?$", fold(header)):
-            columns[name] = values * _METRES_PER_FOOT
-        elif name == "power_dbm" and re.search(r"(power|[(\[])w(atts?)?\W?$", fold(header)):
-            columns[name] = 10 * values.log10() + 30
-        elif name == "power_dbm" and "dbm" not in fold(header):
-            raise InputError(f'sites_file: "{header}" has no unit. Name it power_dbm or power_w.')
-    if parts := [columns.pop(name) for name in ("electrical", "mechanical") if name in columns]:
-        summed = pl.when(pl.any_horizontal(part.is_not_null() for part in parts)).then(
-            pl.sum_horizontal(parts)
-        )
-        columns.setdefault("tilt_deg", pl.select(summed).to_series())
+    tilts = {name: columns.pop(name) for name in _TILTS if name in columns}
+    if tilts:
+        columns["tilt_deg"] = _total_tilt(tilts, headers, notes)
     defaults = {"azimuth_deg": "no direction", "height_m": "antenna.height_m", "tilt_deg": "antenna.tilt_deg"}
     for name, default in defaults.items():
         if n_blank := columns[name].null_count() if name in columns else frame.height:
             notes.append(f"{table.name} gives no {name} for {counted(n_blank, 'cell')}, which got {default}.")
     return columns
+
+
+def _total_tilt(tilts: dict[str, pl.Series], headers: dict[str, str], notes: list[str]) -> pl.Series:
+    """The total where the table gives it, and elsewhere the sum of the electrical and mechanical parts."""
+    if "tilt_deg" in tilts and not tilts["tilt_deg"].has_nulls():
+        tilts = {"tilt_deg": tilts["tilt_deg"]}
+    table = pl.DataFrame(dict(zip(tilts, tilts_deg(tilts, headers, notes), strict=True)))
+    choices = [pl.col("tilt_deg")] if "tilt_deg" in tilts else []
+    if parts := [pl.col(name) for name in tilts if name != "tilt_deg"]:
+        choices.append(pl.when(pl.coalesce(parts).is_not_null()).then(pl.sum_horizontal(parts)))
+    return table.select(pl.coalesce(choices)).to_series()
 
 
 def _named(table: Table, frame: pl.DataFrame, facts: pl.DataFrame) -> tuple[str, pl.DataFrame]:
