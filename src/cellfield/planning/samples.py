@@ -248,10 +248,10 @@ def _from_tables(
     codes: dict[str, Codes] = defaultdict(Codes)
     names = list(expressions) or ["congested"]
     with _worded():
-        batches = [batch for table in tables for batch in _rows(table, source, codes, notes)]
+        batches = [batch for table in tables for batch in _batches(Rows(table, source, codes, notes))]
     if not sum(batch.height for batch in batches):
         raise InputError(f"{role} has no rows{' that meet --where' if source.where else ''}.")
-    rows = pl.concat(batch.select("time", "cell", "^kpi.*$") for batch in batches)
+    rows = pl.concat(batches)
     rows = rows.with_columns(
         pl.Series(codes[name].texts()).gather(rows[name]).alias(name) for name in ("time", "cell")
     )
@@ -290,11 +290,11 @@ def _from_tables(
     )
 
 
-def _rows(table: Table, source: Source, codes: dict[str, Codes], notes: list[str]) -> Rows:
-    """Batches whose KPIs, or else whose condition, are in double precision."""
-    rows = Rows(table, source, codes, notes)
-    rows.outputs = {f"kpi{n}": rule.expression.cast(pl.Float64) for n, rule in enumerate(rows.rules)}
-    return rows
+def _batches(rows: Rows) -> Iterator[pl.DataFrame]:
+    """The codes of the time and cell, and each rule's value. The reader's own are in single precision."""
+    inputs = {f"input{n}": need.key for n, need in enumerate(rows.inputs)}
+    values = {f"kpi{n}": rule.expression.cast(pl.Float64) for n, rule in enumerate(rows.rules)}
+    return (batch.rename(inputs).select("time", "cell", **values) for batch in rows)
 
 
 def _placed(rows: pl.DataFrame, is_timed: bool, role: str, notes: list[str]) -> pl.DataFrame:
