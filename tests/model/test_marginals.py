@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from model.truth import Enumeration, clique, clique_counts
@@ -107,3 +109,47 @@ def test_mean_field_follows_both_branches_of_the_bethe_solution():
         > 0.9
         > engine.mean_field(fields - 0.05)[..., 1].max()
     )
+
+
+@pytest.mark.parametrize(("n_states", "shock_sd"), [(2, 0), (3, 0), (2, 0.2)])
+def test_mean_field_of_a_row_does_not_depend_on_the_others(n_states, shock_sd):
+    # Dense spots have several fixed points, so any change in the order of updates would show.
+    model = Model(Network.random(2500, 6), 0.25, 1, n_states=n_states, shock_sd=shock_sd)
+    loads = np.random.default_rng(0).normal(np.linspace(-1, 0.1, 19)[:, None], 0.3, (19, 2500))
+    together = model.state_probabilities(loads, "mean_field")
+    for row in (0, 15, 18):
+        np.testing.assert_allclose(
+            model.state_probabilities(loads[row], "mean_field"), together[row], atol=1e-6
+        )
+
+
+@pytest.mark.parametrize(("coupling", "shock_sd"), [(0.4, 0), (-0.4, 0), (0.2, 0.1), (1, 0.4), (0.3, 0.8)])
+def test_mean_field_on_a_tree_of_several_tiles(coupling, shock_sd):
+    rng = np.random.default_rng(0)
+    network = Network.from_edges([(node, rng.integers(node)) for node in range(1, 2200)], 2200)
+    model, loads = Model(network, coupling, 1, shock_sd=shock_sd), rng.normal(-0.2, 0.5, 2200)
+    errors = model.bad_probability(loads, "mean_field") - model.bad_probability(loads)
+    assert np.sqrt((errors**2).mean()) < (0.02 if coupling == 1 else 0.002)
+
+
+def test_mean_field_of_a_hub_does_not_overflow():
+    model = Model(Network.from_edges([(0, leaf) for leaf in range(1, 201)], 201), 1.0, 1)
+    loads = np.append(-199.5, np.full(200, 30.0))
+    assert model.bad_probability(loads, "mean_field")[0] == pytest.approx(expit(1), abs=1e-4)
+
+
+@pytest.mark.parametrize("method", ["exact", "mean_field"])
+def test_log_odds_keep_both_tails(method):
+    model = Model(Network.from_edges([], 4), sensitivity=1, n_states=3, held={3: 1})
+    odds = model.log_odds_above([[-10, 10, np.nan, 0], [np.nan] * 4], method)
+    assert (odds.shape, odds.dtype) == ((2, 2, 4), np.float32)
+    np.testing.assert_allclose(odds[:, 0], [[-20, 40, np.nan, 60], [-40, 20, np.nan, -60]], atol=1e-4)
+    assert np.isnan(odds[:, 1]).all()
+
+
+def test_a_used_model_pickles_without_its_caches():
+    model, loads = Model(Network.square(9, 9), 0.2, 1, 0.5, held={0: 1}), np.linspace(0, 1, 81)
+    before = model.bad_probability(loads, "mean_field")
+    copy = pickle.loads(pickle.dumps(model))
+    assert "engine" in vars(model).keys() - vars(copy).keys()
+    np.testing.assert_array_equal(copy.bad_probability(loads, "mean_field"), before)

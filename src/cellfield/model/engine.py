@@ -17,7 +17,7 @@ from cellfield.model.exact import Elimination, Solver
 from cellfield.model.gibbs import Couplings, sweep
 from cellfield.model.mean_field import BeliefPropagation
 from cellfield.model.pieces import Piece, band_order
-from cellfield.model.shock import integrate_shock, with_shocks
+from cellfield.model.shock import integrate_shock, over_shock
 from cellfield.network import Network
 from cellfield.seeds import Seed, generator, seed_words
 from cellfield.vectors.simd import WIDTH
@@ -133,14 +133,14 @@ class Engine:
         fields: FieldRows,
         shock_sd: float = 0.0,
         method: str = "auto",
-        labels: int | slice = slice(None),
+        summary: Callable[[Floats], Floats] = np.asarray,
     ) -> Floats:
-        """(T, N, q) probabilities with the shock integrated out, or only those of some `labels`.
+        """(T, N, q) probabilities with the shock integrated out, by a method of `Model.state_probabilities`.
 
-        The methods are those of `Model.state_probabilities`.
+        `summary` turns each block of them, (rows, n, q), into what is kept: (rows, n, ...).
         """
         check_choice("method", method, "auto", "exact", "mean_field")
-        result = self._held_marginals(len(fields), labels)
+        result = self._held_marginals(len(fields), summary)
         if not self._n_free:
             return result
         solver, cliques, sampler, wide = self._parts if method == "auto" else _Parts()
@@ -152,19 +152,20 @@ class Engine:
             own = self._own(fields[rows])
             part: Floats = np.empty((*own.shape[:2], self.n_states))
             if method == "mean_field":
-                part = _over_shock(self._propagation.marginals, own, shock_sd, np.float32, 0.01, halvings=3)
+                part = self._propagation.over_shock(own, shock_sd)
             if solver:
-                part = _over_shock(solver.marginals, own, shock_sd, float, 1e-3, halvings=6)
+                part = over_shock(solver.marginals, own, shock_sd, float, 1e-3, halvings=6)
             if cliques:
                 theirs = own[:, cliques.nodes]
-                part[:, cliques.nodes] = _over_shock(cliques.marginals, theirs, shock_sd, np.float32, 1e-3, 6)
+                part[:, cliques.nodes] = over_shock(cliques.marginals, theirs, shock_sd, np.float32, 1e-3, 6)
             if sampler:
                 average = partial(average_chains, sampler)
                 part[:, wide] = integrate_shock(average, own[:, wide], shock_sd, 0.05, halvings=3)
-            result[rows, self._free] = part[:, :, labels]
+            result[rows, self._free] = summary(part)
 
         lanes_per_row = CHAINS if sampler else WIDTH if shock_sd else 1
-        self._for_blocks(work, len(fields), block_rows(self._n_free, lanes_per_row))
+        size = block_rows(self._n_free, lanes_per_row)
+        self._for_blocks(work, len(fields), max(size, WIDTH) if method == "mean_field" else size)
         return result
 
     def mean_field(self, fields: FieldRows, start: str | Floats = "neutral") -> Floats:
@@ -174,7 +175,7 @@ class Engine:
             start: "good" or "bad" for either branch of a hysteresis loop, "neutral", or earlier marginals as
                 (N, q) or (T, N, q) to follow the branch that they are on.
         """
-        result = self._held_marginals(len(fields), slice(None))
+        result = self._held_marginals(len(fields), np.asarray)
         if isinstance(start, str):
             check_choice("start", start, "neutral", "good", "bad")
             first = {"good": np.eye(self.n_states)[0], "bad": np.eye(self.n_states)[-1]}.get(start)
@@ -234,27 +235,14 @@ class Engine:
             raise InputError("The fields are not finite, or are beyond 1e30. Check the units of the loads.")
         return fields if self._border is None else fields.take(self._free, axis=1) + self._border
 
-    def _held_marginals(self, n_rows: int, labels: int | slice) -> Floats:
-        row = np.eye(self.n_states)[self._held_labels][:, labels]
-        return np.repeat(row[None], n_rows, axis=0)
+    def _held_marginals(self, n_rows: int, summary: Callable[[Floats], Floats]) -> Floats:
+        """A result in which only the held nodes are filled in."""
+        held = np.ones(len(self._held_labels), bool)
+        held[self._free] = False
+        certain = summary(np.eye(self.n_states)[None, self._held_labels[held]])
+        result = np.empty((n_rows, len(held), *certain.shape[2:]), certain.dtype)
+        result[:, held] = certain
+        return result
 
     def _for_blocks(self, work: Callable[[slice], None], n_rows: int, size: int) -> None:
         for_blocks(work, n_rows if self._n_free else 0, size)
-
-
-def _over_shock(
-    solve: Callable[[Floats], Floats],
-    fields: Floats,
-    shock_sd: float,
-    dtype: Any,
-    tolerance: float,
-    halvings: int,
-) -> Floats:
-    """(rows, N, q) from a deterministic method that works on blocks."""
-    if not shock_sd:
-        return np.asarray(as_rows(solve(as_lanes(fields, dtype)), len(fields)))
-
-    def evaluate(rows: Floats, shocks: Floats, _: Floats) -> Floats:
-        return solve(with_shocks(rows, shocks, dtype)).reshape(rows.shape[1], -1, len(rows), WIDTH)
-
-    return integrate_shock(evaluate, fields, shock_sd, tolerance, halvings)

@@ -31,6 +31,8 @@ UNKNOWN = -1
 
 # Tables of probabilities beat a logarithm up to this degree, and repay their making after so many sweeps.
 _TABLE_DEGREE, _TABLE_SWEEPS = 6, 20
+# So many nodes fit the cache.
+_STRETCH = 2048
 _ALL_FREE = np.empty((0, 0), np.int8)
 _NO_BETAS = np.empty(0, np.float32)
 
@@ -57,11 +59,15 @@ class Couplings:
 
     @cached_property
     def schedule(self) -> Schedule:
+        return self.scheduled(np.arange(self.network.n_nodes) // _STRETCH)
+
+    def scheduled(self, stretches: Ints) -> Schedule:
+        """A schedule that finishes each stretch of nodes, (N,) numbers, before it starts the next."""
         network, adjacency = self.network, self.network.adjacency
-        # Within a stretch that fits the cache, equal degrees in a row make branches predictable, and a
-        # shuffle keeps an update from waiting for the one before it.
+        # Equal degrees in a row make branches predictable, and a shuffle keeps an update from waiting for
+        # the one before it.
         numbers = np.arange(network.n_nodes)
-        nodes = np.lexsort((numbers * 0.6180339887 % 1, network.degrees, numbers // 2048))
+        nodes = np.lexsort((numbers * 0.6180339887 % 1, network.degrees, stretches))
         degrees = network.degrees[nodes]
         starts = np.concatenate([[0], np.cumsum(degrees)])
         slots = np.arange(starts[-1]) + np.repeat(adjacency.starts[nodes] - starts[:-1], degrees)

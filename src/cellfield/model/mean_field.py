@@ -1,97 +1,183 @@
-"""Approximate marginals by loopy belief propagation, which is exact on trees."""
+"""Approximate marginals by loopy belief propagation, which is exact on trees.
+
+A message is the odds of each state 1..q-1 against state 0, so passing one takes no logarithm. A node is
+updated only in the lanes where a message to it has moved. Work therefore stays in the regions that are slow
+to settle, and each lane goes through the very steps that it would take alone.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from cellfield.arrays import Floats, Ints
 from cellfield.compute import kernel
-from cellfield.model.blocks import state_scores
 from cellfield.model.gibbs import Couplings
-from cellfield.vectors.simd import WIDTH, absolute, any_of, convert, load, store
-from cellfield.vectors.vector_math import log_add_exp, maximum
+from cellfield.model.pieces import tiles
+from cellfield.model.shock import over_shock, over_shock_broadly
+from cellfield.vectors.simd import WIDTH, absolute, any_of, convert, load, store, where
+from cellfield.vectors.vector_math import exp, log, maximum
 
-_TOLERANCE = 1e-4  # In log-odds.
-_MAX_PASSES = 1000
+# The messages of so many nodes fit the cache. A tile is swept several times while it is there.
+_TILE_NODES, _SWEEPS_PER_VISIT, _MAX_VISITS = 1000, 10, 100
+# The relative change of a message that wakes the node which gets it. A network larger than a tile stops
+# sooner, at an error that is still small beside the method's own.
+_TOLERANCE, _TOLERANCE_LARGE = 1e-4, 1e-2
+# In e-folds, to stay inside float32: the most for one edge, for a product of messages, and for a belief.
+_EDGE_RANGE, _PRODUCT_RANGE, _BELIEF_RANGE = 16, 80, 60
+
+
+class _Plan(NamedTuple):
+    """Turn t updates `nodes[t]`, whose messages arrive at the slots `starts[t]:starts[t + 1]`.
+
+    Attributes:
+        tile_starts: each tile's first turn, and the number of turns.
+        far: (slots, 3) the turn and the tile of the node at a slot's far end, and its slot that leads back.
+        gains: (slots,) e^(2 J).
+        factors: how many messages can be multiplied without overflow.
+        damped: whether messages move only half way, since repelling edges can make them swing.
+    """
+
+    nodes: Ints
+    starts: Ints
+    tile_starts: Ints
+    far: Ints
+    gains: Floats
+    factors: int
+    damped: bool
+    tolerance: float
 
 
 class BeliefPropagation:
+    """For one network and coupling. A coupling beyond ±8 counts as ±8."""
+
     def __init__(self, couplings: Couplings) -> None:
-        starts, _, edges = couplings.network.adjacency
-        twins = np.argsort(edges, kind="stable").reshape(-1, 2)
-        reverse = np.empty(len(edges), np.uint32)
-        reverse[twins] = twins[:, ::-1]
-        self._graph = starts.astype(np.uint32), reverse, (2 * couplings.values[edges]).astype(np.float32)
-        # Repelling edges can make the messages swing.
-        self._pace = 0.5 if (couplings.values < 0).any() else 1.0
+        n_nodes, tile_of = couplings.network.n_nodes, tiles(couplings.network, _TILE_NODES)
+        # Small components share a tile.
+        tile_of = ((np.bincount(tile_of).cumsum() - 1) // _TILE_NODES)[tile_of]
+        nodes, starts, neighbours, weights, _ = couplings.scheduled(tile_of)
+        turns, far_turns = np.repeat(np.arange(n_nodes), np.diff(starts)), np.argsort(nodes)[neighbours]
+        edges = np.minimum(turns, far_turns) * n_nodes + np.maximum(turns, far_turns)
+        twins, far_slots = np.argsort(edges).reshape(-1, 2), np.empty_like(turns)
+        far_slots[twins] = twins[:, ::-1]
+        weights = weights.clip(-_EDGE_RANGE, _EDGE_RANGE)
+        self._large, damped = n_nodes > _TILE_NODES, bool((weights < 0).any())
+        self._plan = _Plan(
+            nodes,
+            starts.astype(np.int64),
+            np.append(0, np.bincount(tile_of).cumsum()),
+            np.column_stack([far_turns, tile_of[neighbours], far_slots]).astype(np.uint32),
+            np.exp(weights),
+            int(_PRODUCT_RANGE / np.abs(weights).max(initial=0.1)),
+            damped,
+            (_TOLERANCE_LARGE if self._large else _TOLERANCE) / (2 if damped else 1),
+        )
+
+    def over_shock(self, fields: Floats, shock_sd: float) -> Floats:
+        """(rows, N, q) marginals from (rows, N, q - 1) step fields, with the shock integrated out."""
+        if self._large and shock_sd:
+            return over_shock_broadly(self.marginals, fields, shock_sd)
+        return over_shock(self.marginals, fields, shock_sd, np.float32, 0.01, halvings=3)
 
     def marginals(self, fields: Floats, start: Floats | None = None) -> Floats:
-        """(N, q, lanes) at the fixed point that is reached from `start`, probabilities of the same shape.
+        """(N, q, lanes) for float32 (N, q - 1, lanes) step fields, at the fixed point reached from `start`.
 
-        With no start, the first messages carry no information.
+        `start` holds probabilities like the result. With none, the first messages carry no information.
         """
-        scores = state_scores(fields)
-        beliefs = np.zeros_like(scores) if start is None else np.log(np.maximum(start, 1e-30))
-        messages = np.empty((len(self._graph[1]), fields.shape[1], WIDTH), np.float32)
-        for lane in range(0, fields.shape[2], WIDTH):
-            messages.fill(0)
-            _propagate(*self._graph, scores, beliefs, messages, lane, start is not None, self._pace)
-        return softmax(beliefs, axis=1)
+        plan, (n_nodes, steps, lanes) = self._plan, fields.shape
+        result = np.empty((n_nodes, steps + 1, lanes), np.float32)
+        messages = _aligned((len(plan.gains), steps, WIDTH))
+        for lane in range(0, lanes, WIDTH):
+            if start is None:
+                messages.fill(1)
+            else:
+                theirs = start[plan.nodes[plan.far[:, 0]], :, lane : lane + WIDTH]
+                weights = 1 - theirs + plan.gains[:, None, None] * theirs
+                messages[:] = weights[:, 1:] / weights[:, :1]
+            _propagate(plan, fields, lane, messages, (0,) * steps, result)
+        return result
+
+
+def _aligned(shape: tuple[int, ...]) -> Floats:
+    """An empty float32 array in which no vector straddles two cache lines."""
+    size = int(np.prod(shape))
+    spare = np.empty(size + WIDTH, np.float32)
+    return spare[-spare.ctypes.data // 4 % WIDTH :][:size].reshape(shape)
 
 
 @kernel
 def _propagate(
-    starts: Ints,
-    reverse: Ints,
-    weights: Floats,
-    scores: Floats,
-    beliefs: Floats,
-    messages: Floats,
-    lane: int,
-    from_beliefs: bool,
-    pace: float,
+    plan: _Plan, fields: Floats, lane: int, messages: Floats, each_step: tuple[int, ...], result: Floats
 ) -> None:
-    """`messages[slot]` is what arrives along that slot, as the log-odds of states 1..q-1 against state 0."""
-    n_nodes, n_states = scores.shape[:2]
-    cavity = np.empty((n_states, WIDTH), np.float32)
-    settled = np.zeros(n_nodes, np.bool_)
-    for number in range(_MAX_PASSES):
-        seeding = from_beliefs and number == 0
-        quiet = True
-        for node in range(n_nodes):
-            slots = range(starts[node], starts[node + 1])
-            if not seeding:
-                change = convert(0, np.float32)
-                for state in range(n_states):
-                    belief = load(scores, (node, state, lane))
-                    for slot in slots if state else range(starts[node], starts[node]):
-                        belief += load(messages, (slot, state - 1, 0))
-                    change = maximum(change, absolute(belief - load(beliefs, (node, state, lane))))
-                    store(cavity, (state, 0), belief)
-                if settled[node] and not any_of(change > _TOLERANCE):
+    """Settle one vector of lanes, and then write its marginals in a last pass.
+
+    A tuple's length is part of its type, so `each_step` lets the compiler unroll the loops over states.
+    """
+    nodes, starts, tile_starts, far, gains, factors, damped, tolerance = plan
+    steps, n_tiles = len(each_step), len(tile_starts) - 1
+    awake, tile_awake = np.ones((len(nodes), WIDTH), np.int8), np.ones(n_tiles, np.int8)
+    beliefs = np.empty((steps + 1, WIDTH), np.float32)
+    cavity = np.empty((steps, 2, WIDTH), np.float32)  # A state's weight, and that of those below it.
+    last = False
+    for visit in range(_MAX_VISITS + 1):
+        quiet, sweeps = True, 1 if last else _SWEEPS_PER_VISIT
+        for sweep in range(n_tiles * sweeps):
+            tile = sweep // sweeps
+            if not (last or tile_awake[tile]):
+                continue
+            quiet, tile_awake[tile] = False, 0
+            for turn in range(tile_starts[tile], tile_starts[tile + 1]):
+                active = load(awake, (turn, 0)) > 0
+                if not (last or any_of(active)):
                     continue
-                for state in range(n_states):
-                    store(beliefs, (node, state, lane), load(cavity, (state, 0)))
-            quiet = False
-            change = convert(0, np.float32)
-            for slot in slots:
-                for state in range(n_states):
-                    belief = load(beliefs, (node, state, lane))
-                    if state and not seeding:
-                        belief -= load(messages, (slot, state - 1, 0))
-                    store(cavity, (state, 0), belief)
-                base = convert(0, np.float32)
-                for state in range(n_states):
-                    message = load(cavity, (state, 0)) + weights[slot]
-                    for other in range(n_states):
-                        if other != state:
-                            message = log_add_exp(message, load(cavity, (other, 0)))
-                    if state == 0:
-                        base = message
-                        continue
-                    place = (reverse[slot], state - 1, 0)
-                    step = message - base - load(messages, place)
-                    store(messages, place, load(messages, place) + step * (1.0 if seeding else pace))
-                    change = maximum(change, absolute(step))
-            settled[node] = not seeding and (pace == 1 or not any_of(change > _TOLERANCE))
-        if quiet:
+                first, end = starts[turn], starts[turn + 1]
+                own = top = total = convert(0, np.float32)
+                store(beliefs, (0, 0), 0)
+                for step in range(steps):
+                    own += 2 * load(fields, (nodes[turn], step, lane))
+                    score, slot = own, first
+                    while slot < end:
+                        product, stop = convert(1, np.float32), min(slot + factors, end)
+                        while slot < stop:
+                            product *= load(messages, (slot, step, 0))
+                            slot += 1
+                        score += log(product)
+                    store(beliefs, (step + 1, 0), score)
+                    top = maximum(top, score)
+                for state in range(steps + 1):
+                    gap = load(beliefs, (state, 0)) - top
+                    belief = exp(where(gap > -_BELIEF_RANGE, gap, -_BELIEF_RANGE))
+                    store(beliefs, (state, 0), belief)
+                    total += belief
+                if last:
+                    for state in range(steps + 1):
+                        store(result, (nodes[turn], state, lane), load(beliefs, (state, 0)) / total)
+                    continue
+
+                good, unsettled = load(beliefs, (0, 0)), convert(0, np.int8)
+                for slot in range(first, end):
+                    # The other states are summed from both ends, since a difference would cancel.
+                    not_good = above = excess = convert(0, np.float32)
+                    for step in range(steps):
+                        weight = load(beliefs, (step + 1, 0)) / load(messages, (slot, step, 0))
+                        store(cavity, (step, 0, 0), weight)
+                        store(cavity, (step, 1, 0), good + not_good)
+                        not_good += weight
+                    base = good * gains[slot] + not_good
+                    for step in range(steps - 1, -1, -1):
+                        weight, place = load(cavity, (step, 0, 0)), (far[slot, 2], step, 0)
+                        old = load(messages, place)
+                        new = (load(cavity, (step, 1, 0)) + above + weight * gains[slot]) / base
+                        new = where(active, (new + old) * 0.5 if damped else new, old)
+                        store(messages, place, new)
+                        excess = maximum(excess, absolute(new - old) - tolerance * old)
+                        above += weight
+                    moved = excess > 0
+                    store(awake, (far[slot, 0], 0), where(moved, 1, load(awake, (far[slot, 0], 0))))
+                    tile_awake[far[slot, 1]] |= any_of(moved)
+                    if damped:
+                        unsettled = where(moved, 1, unsettled)
+                store(awake, (turn, 0), unsettled)
+                tile_awake[tile] |= any_of(unsettled > 0)
+        if last:
             break
+        last = quiet or visit == _MAX_VISITS - 1

@@ -1,8 +1,9 @@
 """The distribution of a network's states, given its loads."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from cellfield.network.graph import as_network
 from cellfield.seeds import Seed, generator, seed_words
 
 MAX_STATES = 127
+_LEAST_CHANCE = float(np.exp(-60))
 _PARAMETERS = (
     "coupling",
     "sensitivity",
@@ -192,7 +194,7 @@ class Model:
 
     def bad_probability(self, loads: Any, method: str = "auto") -> Floats:
         """(T, N) probability of the worst state, given the loads alone. See `state_probabilities`."""
-        return self._probabilities(loads, method, -1)
+        return self._probabilities(loads, method, lambda probabilities: probabilities[..., -1])
 
     def state_probabilities(self, loads: Any, method: str = "auto") -> Floats:
         """(T, N, q) probability of each state, with the shock integrated out; NaN where the load is unknown.
@@ -202,7 +204,14 @@ class Model:
                 to a standard error of about 0.01 or less. "exact" refuses a network that is too wide.
                 "mean_field" is belief propagation, which is sound at weak coupling.
         """
-        return self._probabilities(loads, method, slice(None))
+        return self._probabilities(loads, method, np.asarray)
+
+    def log_odds_above(self, loads: Any, method: str = "auto") -> Floats:
+        """(q - 1, T, N) float32 log-odds of being worse than each state, within ±60.
+
+        It takes a fraction of the memory of `state_probabilities`, whose methods and NaNs it shares.
+        """
+        return np.ascontiguousarray(np.moveaxis(self._probabilities(loads, method, _log_odds_above), -1, 0))
 
     def log_partition(self, loads: Any) -> Any:
         """(T,) exact log Z at zero shock. For q = 2, Z sums exp(Σ J s s + Σ f s) over s = ±1."""
@@ -234,7 +243,7 @@ class Model:
             "held": np.array(list(self._held.items()), dtype=np.int64).reshape(-1, 2),
             **{
                 name: getattr(self.network, name)
-                for name in ("edges", "names", "positions_m", "sites", "origin_deg")
+                for name in ("edges", "names", "positions_m", "sites", "origin_deg", "azimuths_deg")
             },
         }
         return {name: np.asarray(value) for name, value in values.items() if value is not None}
@@ -250,7 +259,9 @@ class Model:
             positions_m=arrays.get("positions_m"),
             sites=arrays.get("sites"),
         )
-        network = replace(network, origin_deg=arrays.get("origin_deg"))
+        network = replace(
+            network, origin_deg=arrays.get("origin_deg"), azimuths_deg=arrays.get("azimuths_deg")
+        )
         given: dict[str, Any] = {
             name: arrays[name][()] for name in (*_PARAMETERS, "threshold") if name in arrays
         }
@@ -258,6 +269,10 @@ class Model:
             del given["intercept"]
         transform = LoadTransform(float(arrays["log_offset"]) if "log_offset" in arrays else None)
         return cls(network, load_transform=transform, held=dict(arrays["held"].tolist()), **given)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves out the engine and the other caches, which are quick to rebuild."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def __repr__(self) -> str:
         shown = (
@@ -289,14 +304,15 @@ class Model:
     def _shocked(self, rows: Floats, seed: tuple[int, ...]) -> "_FieldRows":
         return _FieldRows(self, rows, generator(*seed).normal(0, self.shock_sd, len(rows)))
 
-    def _probabilities(self, loads: Any, method: str, states: int | slice) -> Floats:
+    def _probabilities(self, loads: Any, method: str, summary: Callable[[Floats], Floats]) -> Floats:
         rows, single = load_rows(loads, self.network)
         unknown = np.isnan(rows)
         known = ~unknown.all(axis=1)
         fields = _FieldRows(self, rows if known.all() else rows[known], np.zeros(known.sum()))
-        probabilities = self.engine.marginals(fields, self.shock_sd, method, states)
+        probabilities = self.engine.marginals(fields, self.shock_sd, method, summary)
         if not known.all():
-            probabilities, of_known = np.empty((len(rows), *probabilities.shape[1:])), probabilities
+            of_known = probabilities
+            probabilities = np.empty_like(of_known, shape=(len(rows), *of_known.shape[1:]))
             probabilities[known] = of_known
         probabilities[unknown] = np.nan
         return probabilities[0] if single else probabilities
@@ -347,6 +363,16 @@ class _FieldRows:
         if self.model.shock_sd:
             fields += self.shocks[rows, None, None]
         return fields
+
+
+def _log_odds_above(probabilities: Floats) -> Floats:
+    """(..., q - 1) from (..., q). Both sides are summed, so that neither tail is lost to rounding."""
+    states = list(np.moveaxis(probabilities.astype(np.float32, copy=False), -1, 0))
+    below, above = accumulate(states[:-1]), list(accumulate(states[:0:-1]))[::-1]
+    odds = [
+        (worse + _LEAST_CHANCE) / (rest + _LEAST_CHANCE) for worse, rest in zip(above, below, strict=True)
+    ]
+    return np.stack([np.log(each) for each in odds], axis=-1)
 
 
 def _checked(name: str, value: ArrayLike, *shapes: tuple[int, ...], allow_unknown: bool = False) -> Any:

@@ -7,12 +7,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import dijkstra
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.model.exact import Elimination, Solver
 from cellfield.model.gibbs import Couplings, sweep
-from cellfield.model.pieces import Piece, components
+from cellfield.model.pieces import Piece, tiles
 from cellfield.seeds import generator
 from cellfield.vectors.vector_math import new_streams
 
@@ -84,17 +83,7 @@ class Patches:
     @cached_property
     def _cores(self) -> Ints:
         """(N,) the number of each node's core."""
-        network = self._couplings.network
-        shuffled = [generator(1).permutation(nodes) for nodes in components(network)]
-        centres = np.concatenate([nodes[:: max(self._size // 5, 1)] for nodes in shuffled])
-        nearest = dijkstra(
-            network.matrix,
-            indices=centres,
-            unweighted=True,
-            min_only=True,
-            return_predecessors=True,
-        )[2]
-        return np.unique(nearest, return_inverse=True)[1]
+        return tiles(self._couplings.network, max(self._size // 5, 1))
 
     def _patch(self, core: int) -> _Patch:
         if core not in self._built:

@@ -2,11 +2,12 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+from scipy.sparse.csgraph import connected_components, dijkstra, reverse_cuthill_mckee
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.model.gibbs import Couplings
 from cellfield.network import Network
+from cellfield.seeds import generator
 
 
 def band_order(network: Network) -> Ints:
@@ -21,6 +22,18 @@ def components(network: Network, among: Bools | None = None) -> list[Ints]:
         return []
     _, numbers = connected_components(network.matrix[nodes][:, nodes], directed=False)
     return np.split(nodes[np.argsort(numbers, kind="stable")], np.cumsum(np.bincount(numbers))[:-1])
+
+
+def tiles(network: Network, size: int) -> Ints:
+    """(N,) numbers from 0 up that cut a network into compact tiles of about `size` nodes."""
+    _, component = connected_components(network.matrix, directed=False)
+    shuffled = np.lexsort((generator(1).random(network.n_nodes), component))
+    ranks = np.arange(network.n_nodes) - np.searchsorted(component[shuffled], component[shuffled])
+    centres = shuffled[ranks % size == 0]
+    nearest = dijkstra(
+        network.matrix, indices=centres, unweighted=True, min_only=True, return_predecessors=True
+    )[2]
+    return np.unique(nearest, return_inverse=True)[1]
 
 
 def widen(network: Network, region: Bools, hops: int) -> Bools:

@@ -46,7 +46,7 @@ class Solver:
     def chances(self, fields: Floats) -> Floats:
         """(N, L) each cell's chance of being bad."""
         if self._engine:
-            return self._engine.marginals(fields.T[:, :, None], labels=1).T
+            return self._engine.marginals(fields.T[:, :, None], summary=lambda both: both[..., 1]).T
         return self.solve(fields)[0]
 
     def solve(self, fields: Floats) -> tuple[Floats, Ints]:
