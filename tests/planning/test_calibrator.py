@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xlsxwriter
 from polars.testing import assert_frame_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -227,3 +228,43 @@ def test_an_earlier_risk_does_not_stay_beside_newer_results(tmp_path):
     for rule in ("a > 5", None):
         write_calibration(apply_calibrator(calibrator, table, congested=rule), tmp_path)
         assert (tmp_path / "calibrated-risk.csv").exists() == bool(rule)
+
+
+def test_a_workbooks_second_sheet_is_left_out_though_no_column_is_named(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "export.xlsx") as book:
+        pl.DataFrame({"Counter": ["load"], "Formula": ["a / b"], "Version": [2]}).write_excel(book, "About")
+        pl.DataFrame(two_cells("cell", ["A", "B"], A).to_dict("list")).write_excel(book, "KPIs")
+    result = compare(tmp_path / "export.xlsx", two_cells("cell", ["A", "B"], B))
+    assert result.shown["simulated"] == pytest.approx(A)
+
+
+def test_times_under_any_name_keep_the_cells_in_step():
+    table = two_cells("cell", ["A", "B"], A).rename(columns={"time": "Messung"}).drop(index=3)
+    read = compare(table, table).shown["measured"]
+    assert np.array_equal(read[~np.isnan(read).any(axis=1)], np.delete(A, 3, axis=0))
+
+
+def test_the_decimal_mark_also_settles_a_simulated_table_that_asks_for_it(tmp_path):
+    file, values = tmp_path / "both.csv", A.round(3) + 0.001
+    file.write_text("a;b\n" + "".join(f"{a:.3f};{b:.3f}\n".replace(".", ",") for a, b in values))
+    with pytest.raises(InputError, match="--decimal"):
+        compare(file, B)
+    assert compare(file, B, reading={"decimal": ","}).shown["simulated"] == pytest.approx(values)
+
+
+def test_a_column_that_many_cells_lack_does_not_take_those_cells_with_it(simulated, measured):
+    def holed(cells):
+        return measured.with_columns(pl.when(~pl.col("cell").is_in(cells)).then("dl_load"))
+
+    many = holed(["S1", "S2", "S3", "S4", "S5"])
+    with pytest.warns(CellfieldWarning, match='Left "dl_load" as simulated'):
+        got = Calibrator().fit(simulated, many).transform(simulated)
+    assert got["dl_load"].equals(simulated["dl_load"])
+    assert got["ul_load"].mean() == pytest.approx(measured["ul_load"].mean(), rel=0.01)
+    assert Calibrator(columns=LOADS).fit(simulated, many).columns_.cells == ("S6", "S7")
+    assert Calibrator().fit(simulated, holed(["S1"])).n_features_in_ == 12
+
+
+def test_wide_files_keep_double_precision(tmp_path):
+    pl.DataFrame({"bits": 1e12 + B[:, 0]}).write_parquet(tmp_path / "a.parquet")
+    assert (compare(A[:, :1], tmp_path / "a.parquet").shown["measured"][:, 0] == 1e12 + B[:, 0]).all()

@@ -57,6 +57,11 @@ def test_bad_parameters_are_refused(today, measured, parameters, words):
         tune(today, measured, parameters)
 
 
+def test_too_short_trials_are_refused(today, measured):
+    with pytest.raises(InputError, match="at least 100 snapshots"):
+        tune(today, measured, ["orthogonality"], snapshots=0)
+
+
 def test_percentages_are_never_taken_for_shares(today, simulated, measured):
     percent = measured.with_columns(pl.col("ul_load", "dl_load") * 100)
     with pytest.raises(InputError, match="simulator's units"):

@@ -19,7 +19,8 @@ from cellfield.calibration.correction import Correction, Method, fit_correction
 from cellfield.errors import CellfieldWarning, InputError
 from cellfield.files import write_files
 from cellfield.planning.pairing import ID_OPTIONS, Paired, read_paired, resolve_bounds
-from cellfield.planning.samples import Columns, Samples, read_samples
+from cellfield.planning.reading import read_samples
+from cellfield.planning.samples import Columns, Samples
 from cellfield.radio import Snapshots
 from cellfield.seeds import Seed, seed_words
 from cellfield.tables.headers import counted, examples

@@ -1,6 +1,7 @@
 """The planner's last step: a scenario never measured, as the real network would count it."""
 
 from dataclasses import replace
+from typing import Any
 
 from cellfield.compute import Progress
 from cellfield.errors import InputError
@@ -19,6 +20,7 @@ def forecast(
     congested: str | None = None,
     mobiles: bool = False,
     progress: Progress | None = None,
+    scheduler: Any = None,
 ) -> Calibration:
     """Simulate a scenario with the calibrator's tuned settings, calibrate it, and give each cell's `risk`.
 
@@ -43,6 +45,6 @@ def forecast(
         # A wrong rule or the wrong cells should not wait for a long run.
         apply_calibrator(calibrator, simulate(scenario, min(snapshots, 20), seed), rule)
     with noted(notes):
-        run = simulate(scenario, snapshots, seed, mobiles=mobiles, progress=progress)
+        run = simulate(scenario, snapshots, seed, mobiles=mobiles, progress=progress, scheduler=scheduler)
     result = apply_calibrator(calibrator, run, rule)
     return replace(result, notes=list(dict.fromkeys([*notes, *result.notes])))

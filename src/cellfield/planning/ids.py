@@ -33,6 +33,12 @@ def id_column(options: Mapping[str, Any], option: str, usual_names: str, table: 
     return named if is_there else usual
 
 
+def dated_column(table: Table) -> str | None:
+    """The likeliest column of dates, whatever its name. Without one, a gap would put cells out of step."""
+    numbers = guesses.numeric(table)
+    return next((header for header in guesses.times(table) if header not in numbers), None)
+
+
 def unnamed_cells(table: Table, rows: pl.DataFrame, clock: list[str], role: str) -> str | None:
     """The column that tells apart the `rows` of one time, or None if the `clock` columns alone do."""
     rows = rows.drop_nulls(clock[0]).unique(maintain_order=True)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,15 @@ from cellfield.arrays import Floats
 from cellfield.calibration.correction import FEWEST_VALUES
 from cellfield.calibration.transport import Pair
 from cellfield.errors import InputError, nearest_choice
-from cellfield.planning.samples import Columns, Samples, read_samples
+from cellfield.planning.reading import read_samples
+from cellfield.planning.samples import Columns, Samples
 from cellfield.radio import Snapshots
 from cellfield.tables.headers import counted, examples
 
 # The simulator's columns that cannot pass 1.
 SHARES = ("ul_load", "dl_load", "prb_use", "availability")
 ID_OPTIONS = ("cell", "time")
+_FORMAT_OPTIONS = ("decimal", "encoding", "sheet")
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Paired:
 
 
 def read_paired(simulated: Any, measured: Any, columns: Any, options: Mapping[str, Any]) -> Paired:
-    """Read one scenario, or lists of them. Of the `options`, only the cell and time concern the simulated."""
+    """Read one scenario, or lists of them. The `options` are fields of `Source`, for the measurements."""
     sides = _scenarios(simulated), _scenarios(measured)
     if len(sides[0]) != len(sides[1]):
         raise InputError(
@@ -40,14 +43,32 @@ def read_paired(simulated: Any, measured: Any, columns: Any, options: Mapping[st
     notes: list[str] = []
     named = named_columns(columns)
     own = named and {kpi: kpi for kpi in named}
-    ids = {name: options.get(name) for name in ID_OPTIONS}
-    simulations = [read_samples(data, "The simulated table", own, ids, notes) for data in sides[0]]
+    simulations = [read_simulated(data, own, options, notes) for data in sides[0]]
     wanted = named or simulations[0].columns.kpis
     measurements = [read_samples(data, "The measured table", wanted, options, notes) for data in sides[1]]
-    shared = _shared_columns([*simulations, *measurements], notes)
+    shared = _shared_columns([*simulations, *measurements], named is None, notes)
     scenarios = [(a.select(shared), b.select(shared)) for a, b in zip(simulations, measurements, strict=True)]
     scenarios = [(_without_empty_rows(a), _without_empty_rows(b)) for a, b in scenarios]
     return Paired(scenarios, shared, list(dict.fromkeys(notes)))
+
+
+def read_simulated(
+    data: Any, kpis: Mapping[str, str] | None, options: Mapping[str, Any], notes: list[str]
+) -> Samples:
+    """Read a simulated table. It takes the measurements' way of saving only where it is unclear itself."""
+    taken = {name: options.get(name) for name in ID_OPTIONS}
+    while True:
+        found: list[str] = []
+        try:
+            samples = read_samples(data, "The simulated table", kpis, taken, found)
+        except InputError as error:
+            asked = [name for name in _FORMAT_OPTIONS if f"--{name}" in str(error) and name not in taken]
+            if not any(map(options.get, asked)):
+                raise
+            taken |= {name: options.get(name) for name in asked}
+        else:
+            notes += found
+            return samples
 
 
 def named_columns(columns: Any) -> dict[str, str] | None:
@@ -69,8 +90,8 @@ def _scenarios(data: Any) -> list[Any]:
     return list(data) if isinstance(data, list | tuple) and data and all(map(is_table, data)) else [data]
 
 
-def _shared_columns(tables: Sequence[Samples], notes: list[str]) -> Columns:
-    """The KPIs and cells of which every table has enough values."""
+def _shared_columns(tables: Sequence[Samples], may_choose: bool, notes: list[str]) -> Columns:
+    """The KPIs and cells of which every table has enough values. If it `may_choose`, KPIs can go too."""
     first = tables[0].columns
     named = [table.columns.kpis for table in tables if table.columns.kpis is not None]
     kpis = None
@@ -82,11 +103,21 @@ def _shared_columns(tables: Sequence[Samples], notes: list[str]) -> Columns:
                 f"The measurements lack {examples(left_out)}, so the simulated values stay as they are."
             )
     wanted = Columns(len(kpis) if kpis else first.n_kpis, kpis, first.cells)
-    shape = len(first.cells or [""]), wanted.n_kpis
+    labels, shape = wanted.kpi_labels, (len(first.cells or [""]), wanted.n_kpis)
     counts = [(~np.isnan(table.select(wanted))).sum(axis=0).reshape(shape) for table in tables]
     enough = np.min(counts, axis=0) >= FEWEST_VALUES
+    # Where a cell lacks a KPI, one of the two must go: that whose loss is the smaller share.
+    lacking = (~enough[enough.any(axis=1)]).sum(axis=0)
+    is_full = lacking * enough.any(axis=0).sum() < enough.any(axis=1).sum()
+    if may_choose and kpis and len(named) == len(tables) and is_full.any() and not is_full.all():
+        notes.append(
+            f"Left {examples(compress(kpis, ~is_full))} as simulated, for want of {FEWEST_VALUES} values on "
+            f"each side{' in many cells' if first.cells else ''}."
+        )
+        kpis, enough = tuple(compress(kpis, is_full)), enough[:, is_full]
+        wanted = Columns(len(kpis), kpis, first.cells)
     if first.cells is not None and enough.all(axis=1).any():
-        kept = tuple(cell for cell, is_full in zip(first.cells, enough.all(axis=1), strict=True) if is_full)
+        kept = tuple(compress(first.cells, enough.all(axis=1)))
         if scarce := sorted(set(first.cells) - set(kept)):
             notes.append(
                 f"Left out {counted(len(scarce), 'simulated cell')} with fewer than {FEWEST_VALUES} values "
@@ -101,9 +132,10 @@ def _shared_columns(tables: Sequence[Samples], notes: list[str]) -> Columns:
                 f"The tables share no cell. The simulated ones are {examples(first.cells)}, and the others "
                 f"{examples(table.columns.cells or ())}. Simulate the network's own cells, or check --cell."
             )
-    table_number, kpi = np.unravel_index(np.max(counts, axis=1).argmin(), (len(tables), wanted.n_kpis))
+    most = np.max(counts, axis=1)
+    table_number, kpi = np.unravel_index(most.argmin(), most.shape)
     raise InputError(
-        f'{tables[table_number].role} has too few values of "{wanted.kpi_labels[kpi]}". '
+        f'{tables[table_number].role} has too few values of "{labels[kpi]}". '
         f"Each column{' of a cell' if first.cells else ''} needs {FEWEST_VALUES}. Pick others with --column."
     )
 

@@ -9,7 +9,7 @@ import polars as pl
 from cellfield.analysis import Finding
 from cellfield.errors import InputError
 from cellfield.planning.calibrator import Calibrator
-from cellfield.planning.samples import read_samples
+from cellfield.planning.reading import read_samples
 from cellfield.tables.headers import examples
 
 _LOADS, _USUAL_LIMIT = ("ul_load", "dl_load", "load", "prb_use"), 0.8

@@ -61,7 +61,8 @@ def tune(
     columns, (glimpse, wanted) = paired.columns, paired.scenarios[0]
     _check_units(glimpse, wanted, columns)
     least, most = _SNAPSHOT_RANGE
-    snapshots = snapshots or max(least, min(len(wanted), most, _INSTANTS_PER_TRIAL // scenario.instants))
+    if snapshots is None:
+        snapshots = max(least, min(len(wanted), most, _INSTANTS_PER_TRIAL // scenario.instants))
     if snapshots < least // 2:
         raise InputError(f"Tuning needs at least {least // 2} snapshots in a trial, not {snapshots}.")
     n_trials = 0
