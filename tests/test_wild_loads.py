@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from cellfield.slabs import Slabs
 from cellfield.wild_loads import drop_wild_loads
 
 
@@ -15,8 +16,8 @@ def test_codes_become_unknown_and_nothing_else_does(code, share):
     clean = users()
     spoilt = np.random.default_rng(1).random(clean.shape) < share
     given = np.where(spoilt, code, clean)
-    cleaned, note = drop_wild_loads(given)
-    np.testing.assert_array_equal(cleaned, np.where(spoilt, np.nan, clean))
+    cleaned, note = drop_wild_loads(Slabs.of(given))
+    np.testing.assert_array_equal(cleaned.whole(), np.where(spoilt, np.nan, clean))
     assert f"{spoilt.sum():,} of the loads ({code})" in note and not np.isnan(given).any()
 
 
@@ -26,5 +27,5 @@ def test_real_extremes_are_kept():
     giant[:, 0] = rng.uniform(5000, 9000, 336)
     event[100:106, 3] = [80, 300, 900, 1500, 700, 150]
     for loads in (users(), giant, event, rng.normal(2.5, 1, (300, 90)), -users() - 60, np.zeros((5, 5))):
-        cleaned, note = drop_wild_loads(loads)
-        assert cleaned is loads and not note
+        cleaned, note = drop_wild_loads(Slabs.of(loads))
+        assert cleaned.whole() is loads and not note

@@ -3,9 +3,12 @@
 One such value can outweigh all the others in a fit, so it is treated as unknown.
 """
 
+from functools import partial
+
 import numpy as np
 
-from cellfield.arrays import Floats
+from cellfield.arrays import Bools, Floats
+from cellfield.slabs import SLAB_VALUES, Slabs
 
 _SAMPLE_SIZE = 8192
 # A wild load is this many times both the next lower load anywhere and its own cell's usual load.
@@ -15,47 +18,61 @@ _MOST_WILD_SHARE = 0.1
 _MOST_CODES, _FEWEST_ORDINARY_VALUES = 2, 10
 
 
-def sample_of(loads: Floats) -> Floats:
+def sample_of(loads: Slabs) -> Floats:
     """The known values among a fixed random sample of (T, N) loads."""
-    if loads.size > _SAMPLE_SIZE:
-        rows, nodes = np.random.default_rng(0).integers(loads.shape, size=(_SAMPLE_SIZE, 2)).T
-        loads = loads[rows, nodes]
-    return np.asarray(loads[~np.isnan(loads)])
+    if len(loads) * loads.n_cells > _SAMPLE_SIZE:
+        values = loads.take(*np.random.default_rng(0).integers(loads.shape, size=(_SAMPLE_SIZE, 2)).T)
+    else:
+        values = loads.take(np.arange(len(loads)))
+    return np.asarray(values[~np.isnan(values)])
 
 
-def drop_wild_loads(loads: Floats) -> tuple[Floats, str]:
+def drop_wild_loads(loads: Slabs) -> tuple[Slabs, str]:
     """(T, N) loads with NaN for the wild ones, and a sentence about those. If none, the same and ""."""
     sample = sample_of(loads)
     positive = sample[sample > 0]
     if len(np.unique(positive)) <= _FEWEST_ORDINARY_VALUES:
         return loads, ""
-    lowest, highest = np.fmin.reduce(loads, axis=None), np.fmax.reduce(loads, axis=None)
-    places = []
-    if highest > _GAP * (high := float(np.quantile(positive, 1 - _MOST_WILD_SHARE))):
-        places.append(_beyond_a_gap(loads, high))
-    if lowest < 0 and len(np.unique(sample[sample < 0])) <= _MOST_CODES:
-        negative = np.argwhere(loads < 0)
-        if len(np.unique(loads[tuple(negative.T)])) <= _MOST_CODES:
-            places.append(negative)
-    if not sum(map(len, places)):
+    lowest, highest = loads.extremes()
+    limits = _wild_limits(loads, float(np.quantile(positive, 1 - _MOST_WILD_SHARE)), highest)
+    has_codes = (
+        np.any(lowest < 0)
+        and len(np.unique(sample[sample < 0])) <= _MOST_CODES
+        and len(np.unique(loads.stacked(lambda slab: np.unique(slab[slab < 0])[: _MOST_CODES + 1])))
+        <= _MOST_CODES
+    )
+    if not has_codes and not np.any(highest > limits):
         return loads, ""
-    wild = tuple(np.concatenate(places).T)
-    examples = ", ".join(f"{value:.10g}" for value in np.unique(loads[wild])[:3])
-    cleaned = loads.copy()
-    cleaned[wild] = np.nan
-    return cleaned, (
-        f"{len(wild[0]):,} of the loads ({examples}) lie far from all the others, as error codes and counter "
-        "faults do. They are treated as unknown."
+
+    def wild(slab: Floats) -> Bools:
+        return np.asarray((slab > limits) | ((slab < 0) & has_codes))
+
+    count = loads.parts.total(lambda slab: np.count_nonzero(wild(slab)))
+    examples = np.unique(loads.stacked(lambda slab: np.unique(slab[wild(slab)])[:3]))[:3]
+    return loads.map(lambda slab: np.where(wild(slab), np.nan, slab)), (
+        f"{count:,} of the loads ({', '.join(f'{value:.10g}' for value in examples)}) lie far from all the "
+        "others, as error codes and counter faults do. They are treated as unknown."
     )
 
 
-def _beyond_a_gap(loads: Floats, high: float) -> np.ndarray:
-    """(W, 2) the places of loads above the first wide gap past `high`, bar those of cells that live there."""
-    top = np.unique(loads[loads >= high])
-    gaps = np.flatnonzero(top > _GAP * np.concatenate([[high], top[:-1]]))
-    if not len(gaps):
-        return np.empty((0, 2), int)
-    places = np.argwhere(loads >= top[gaps[0]])
-    nodes, node_of_place = np.unique(places[:, 1], return_inverse=True)
-    usual = np.nanquantile(loads[:, nodes], 0.75, axis=0)
-    return np.asarray(places[loads[tuple(places.T)] > _GAP * usual[node_of_place]])
+def _wild_limits(loads: Slabs, high: float, highest: Floats) -> Floats:
+    """(N,) loads are wild beyond the first wide gap past `high`, except in cells that live there."""
+    limits = np.full(loads.n_cells, np.inf)
+    if not np.any(highest > _GAP * high):
+        return limits
+    top = np.unique(loads.stacked(lambda slab: _octave_ends(slab[slab >= high])))
+    below = np.concatenate([[high], top[:-1]])
+    if not len(gaps := np.flatnonzero(top > _GAP * below)):
+        return limits
+    suspects = np.flatnonzero(highest >= top[gaps[0]])
+    for cells in np.array_split(suspects, -(-len(suspects) * len(loads) // (8 * SLAB_VALUES))):
+        usual = np.nanquantile(loads.stacked(partial(np.take, indices=cells, axis=1)), 0.75, axis=0)
+        limits[cells] = np.maximum(_GAP * usual, below[gaps[0]])
+    return limits
+
+
+def _octave_ends(values: Floats) -> Floats:
+    """The lowest and highest of positive values in each octave. No wide gap lies between those."""
+    ordered = np.sort(values)
+    changes = np.flatnonzero(np.diff(np.frexp(ordered)[1]))
+    return np.concatenate([ordered[:1], ordered[changes], ordered[changes + 1], ordered[-1:]])

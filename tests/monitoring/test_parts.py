@@ -8,10 +8,11 @@ from scipy.stats import binom, norm
 
 from cellfield import Network
 from cellfield.monitoring import join_alarms
-from cellfield.monitoring.baseline import Baseline
+from cellfield.monitoring.baseline import Baseline, Evidence
 from cellfield.monitoring.counts import CountScatter
 from cellfield.monitoring.patches import Patches
 from cellfield.monitoring.tails import Tail
+from cellfield.pools import HERE, Parts
 
 NETWORK = Network.random(300, 7, seed=0)
 
@@ -81,8 +82,10 @@ def test_a_baseline_learns_what_the_model_misses_and_no_noise():
     missed = np.append(5, rng.normal(0, 1, 29)) + np.cos(hours * np.pi / 12)[:, None]
     for truth, tolerance in ((modelled, 0.01), (modelled + missed, 0.025)):
         events = rng.random(truth.shape) < expit(truth)
-        baseline, held_out = Baseline.fit(modelled, events, np.ones(truth.shape, bool), hours)
-        for learnt in (baseline.apply(modelled, hours), held_out):
+        whole = Evidence(modelled, events, np.ones(truth.shape, bool), hours)
+        blocks = [Evidence(*(values[rows] for values in whole)) for rows in np.s_[:500, 500:]]
+        baseline, held_out = Baseline.fit(Parts(HERE, blocks))
+        for learnt in (baseline.apply(modelled, hours), np.concatenate(held_out.handles)):
             assert np.abs(expit(learnt) - expit(truth)).mean() < tolerance
 
 

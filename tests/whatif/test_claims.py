@@ -10,6 +10,7 @@ from scipy.special import expit
 import cellfield
 from cellfield import InputError, Model, Network, fit
 from cellfield.whatif import Refusal
+from cellfield.slabs import Slabs
 from cellfield.whatif.reference import busy_hour
 
 LOADS = daily_loads(720, 64)
@@ -28,7 +29,7 @@ def test_the_busy_hour_ignores_blanks_and_keeps_a_cells_own_level():
     loads[3, 0], loads[3, 1:] = 1e6, np.nan
     loads[:, 5] *= 0.1
     loads[18, 5] = np.nan
-    reference, _ = busy_hour(loads, TIMES)
+    reference, _ = busy_hour(Slabs.of(loads), TIMES)
     assert reference.hour == 18
     np.testing.assert_allclose(reference.loads[1:], loads[42::24], rtol=1e-6)
     assert reference.loads[0, 5] == pytest.approx(loads[42::24, 5].mean())

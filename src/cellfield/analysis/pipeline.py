@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from cellfield.analysis.result import Analysis
 from cellfield.analysis.settings import TABLE_OPTIONS, Settings, gather_settings
@@ -16,6 +17,7 @@ from cellfield.arrays import Bools
 from cellfield.errors import InputError
 from cellfield.estimation import Fit, fit, learn_network
 from cellfield.monitoring import Monitor
+from cellfield.slabs import Slabs
 from cellfield.tables import Observations, read_network, read_observations, suggest_congestion_rule
 from cellfield.whatif import NO_LOAD, Basis, Questions, Refusal, basis_of, study
 
@@ -26,6 +28,8 @@ StepProgress: TypeAlias = Callable[[str, float], None]
 # bias nothing either.
 _LEAVE_OUT_BELOW, _SHARE_THAT_BIASES = 1e-3, 0.01
 _FEWEST_KEPT = 72
+# Learning neighbours holds several floats for each cell-snapshot on this machine, so it takes the latest.
+_LEARNING_VALUES = 70_000_000
 _LEARNT = (
     "The neighbours were learnt from the states. Real ones, from --neighbours, --site or --cells, give a "
     "more reliable result."
@@ -37,6 +41,7 @@ def analyze(
     *,
     settings: str | Path | None = None,
     progress: StepProgress | None = None,
+    scheduler: Any = None,
     **options: Any,
 ) -> Analysis:
     """Read exports, fit a model, find the unusual times and work out the headroom. Nothing is written.
@@ -45,6 +50,8 @@ def analyze(
         kpis: a path, a wildcard, a Polars or pandas frame, or a list of those, with a row per cell and time.
         settings: an earlier run's settings.toml, for whatever is not given here.
         progress: called with the name of a step, and the share of it that is done.
+        scheduler: a Dask scheduler's address, or a client. Its workers read, fit and score, and keep the
+            history. The result is the same.
         options: those of `cellfield analyze`, with underscores: `time`, `cell`, `load`, `bad`, `site`,
             `cells`, `neighbours`, `radius_m` and so on. `cells` and `neighbours` may be frames too.
 
@@ -53,17 +60,20 @@ def analyze(
     """
     options["kpis"] = kpis
     frames = {name: options.pop(name) for name in TABLE_OPTIONS if _has_frame(options.get(name))}
-    return run(gather_settings(options | {"frames": tuple(frames)}, settings), progress, frames)
+    return run(gather_settings(options | {"frames": tuple(frames)}, settings), progress, frames, scheduler)
 
 
 def run(
-    settings: Settings, progress: StepProgress | None = None, frames: Mapping[str, Any] | None = None
+    settings: Settings,
+    progress: StepProgress | None = None,
+    frames: Mapping[str, Any] | None = None,
+    scheduler: Any = None,
 ) -> Analysis:
     """`analyze` with checked settings. `frames` holds the tables that are in memory, by option."""
     step = progress or (lambda name, share: None)
     tables = {name: getattr(settings, name) for name in TABLE_OPTIONS} | dict(frames or {})
     step("Reading", 0)
-    observations = read_observations(tables["kpis"], settings.source)
+    observations = read_observations(tables["kpis"], settings.source, scheduler=scheduler)
     network, network_notes = read_network(
         observations,
         cells_file=tables["cells"],
@@ -76,22 +86,24 @@ def run(
         learn=settings.learn,
     )
     _check_both_states_occur(observations)
-    states, loads, times = observations.states(), observations.loads, observations.times
+    states, loads, times = observations.label_slabs, observations.load_slabs, observations.times
 
     if settings.learns_neighbours:
         step("Learning the neighbours", 0)
+        latest = np.arange(len(times)) >= len(times) - max(_LEARNING_VALUES // network.n_nodes, _FEWEST_KEPT)
+        own_states, own_loads, own_times = _among(observations, latest)
         learnt = learn_network(
-            states, loads, times=times, positions_m=network.positions_m, seed=settings.seed
+            own_states, own_loads, times=own_times, positions_m=network.positions_m, seed=settings.seed
         )
         network = replace(network, edges=np.unique(np.sort(np.vstack([network.edges, learnt.edges])), axis=0))
         network_notes += (_LEARNT,)
 
     def fitted_without(rows: Bools, again: str = "") -> tuple[Fit, Monitor, pl.DataFrame]:
-        kept = ~rows if rows.any() else slice(None)
         fitting, looking = partial(step, f"Fitting{again}"), partial(step, f"Looking for incidents{again}")
         fitting(0)
-        own = None if loads is None else loads[kept]
-        fitted = fit(network, states[kept], own, times=times[kept], seed=settings.seed, progress=fitting)
+        own_states, own_loads, own_times = _among(observations, ~rows)
+        fitted = fit(network, own_states, own_loads, times=own_times, seed=settings.seed, progress=fitting)
+        del own_states, own_loads
         looking(0)
         monitor = Monitor(fitted.model, settings.false_alarm_rate)
         monitor.calibrate(states, loads, times, progress=lambda share: looking(0.7 * share))
@@ -99,6 +111,7 @@ def run(
 
     fitted, monitor, scores = fitted_without(np.zeros(len(times), bool))
     if (left_out := _biasing_rows(scores)).any():
+        del fitted, monitor  # The first fit holds a copy of the history.
         fitted, monitor, scores = fitted_without(left_out, " again")
     step("Checking the fit", 0)
     _ = fitted.notes  # The intervals and the check are computed when first asked for.
@@ -121,16 +134,26 @@ def run(
     return Analysis(settings, observations, fitted, int(left_out.sum()), monitor, scores, stress, notes)
 
 
+def _among(observations: Observations, kept: Bools) -> tuple[Slabs, Slabs | None, NDArray[Any]]:
+    """The labels, loads and times of some snapshots."""
+    labels, loads, rows = observations.label_slabs, observations.load_slabs, np.flatnonzero(kept)
+    if not kept.all():
+        labels, loads = labels.select(rows), loads and loads.select(rows)
+    return labels, loads, observations.times[rows]
+
+
 def _stress_basis(observations: Observations, fitted: Fit, left_out: Bools, seed: int) -> Basis | Refusal:
-    labels, loads, times = observations.labels, observations.loads, observations.times
+    labels, loads, times = observations.label_slabs, observations.load_slabs, observations.times
     if loads is None:
         return NO_LOAD
-    bad = np.where(labels < 0, labels, labels == observations.n_states - 1)
-    bad[left_out] = -1
+    worst = observations.n_states - 1
+    bad = labels.map(
+        lambda slab, rows: np.where((slab < 0) | left_out[rows, None], np.int8(-1), slab == worst),
+        labels.rows,
+    )
     if observations.n_states > 2:
         # Ordered states share one slope, which the milder ones would set. Headroom is about the worst.
-        states = np.where(bad < 0, np.float32("nan"), bad)
-        fitted = fit(fitted.model.network, states, loads, times=times, seed=seed)
+        fitted = fit(fitted.model.network, bad, loads, times=times, seed=seed)
     return basis_of(fitted, loads, bad, times, seed)
 
 

@@ -20,6 +20,7 @@ from cellfield.model.loads import load_rows
 from cellfield.network import Network
 from cellfield.tables.coordinates import projected
 from cellfield.tables.growths import read_growths
+from cellfield.slabs import Slabs
 from cellfield.whatif import Basis, Questions, Refusal, basis_of, study
 from cellfield.wild_loads import drop_wild_loads
 
@@ -89,7 +90,7 @@ def _basis(source: Any, loads: Any, states: Any, times: Any, seed: int) -> Basis
         if loads is None:
             raise InputError("A fit or a model holds no loads. Give the history's, or one row to start from.")
         network = (source.model if isinstance(source, Fit) else source).network
-        rows = drop_wild_loads(load_rows(loads, network)[0])[0]
+        rows = drop_wild_loads(Slabs.of(load_rows(loads, network)[0]))[0]
         labels = None if states is None else as_labels(states, network)
         stamps = np.arange(len(rows)) if times is None else as_times(times)
         if len(stamps) != len(rows) or (labels is not None and len(labels) != len(rows)):

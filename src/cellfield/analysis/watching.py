@@ -20,6 +20,7 @@ from cellfield.analysis.watch_state import WatchState
 from cellfield.arrays import Bools
 from cellfield.errors import InputError
 from cellfield.monitoring import Monitor, Snapshots
+from cellfield.pools import pool_at
 from cellfield.tables import Observations, Source, read_observations
 
 _SUMMARY_VERSION = 1
@@ -31,7 +32,12 @@ _DAILY_LOADS = 5
 
 
 def watch(
-    model: SavedModel | str | Path, kpis: Any, *, folder: str | Path | None = None, **reading: Any
+    model: SavedModel | str | Path,
+    kpis: Any,
+    *,
+    folder: str | Path | None = None,
+    scheduler: Any = None,
+    **reading: Any,
 ) -> "Watch":
     """Score new exports against a saved model. Nothing is written; `write_outputs(result, folder)` does that.
 
@@ -39,6 +45,7 @@ def watch(
         model: a model.cellfield file, or what `load_model` returns.
         kpis: as in `analyze`. They are read with the model's columns and rules.
         folder: that of earlier runs, to go on from where they stopped.
+        scheduler: as in `analyze`. Its workers read and score.
         reading: `day_first`, `decimal`, `encoding`, `sheet` or `timezone`, if these exports differ in that.
 
     Raises:
@@ -54,11 +61,14 @@ def watch(
     ]
     changes = {name: value for name, value in reading.items() if value is not None} | {"site": None}
     source = checked(Source, saved.source.model_dump() | changes)
-    observations = read_observations(items, source, classifier=saved.classifier, allow_blank=True)
+    pool = pool_at(scheduler)
+    observations = read_observations(
+        items, source, classifier=saved.classifier, allow_blank=True, scheduler=pool
+    )
     new, new_cells, absent_cells = _in_model_order(observations, saved.model.network.names)
     new = _on_schedule(new, saved.monitor)
     before = WatchState.resumed(None if folder is None else Path(folder), saved.monitor, new)
-    state = before.advanced(saved.monitor, new)
+    state = before.advanced(saved.monitor.on(pool), new)
     # A rerun repeats its verdict, since the first run may have been killed before it could give it.
     fresh = new.times[:0] if state is before else state.latest
     ignored = before.too_old(new) & ~np.isin(new.times, fresh)

@@ -25,6 +25,7 @@ DayFirst = Annotated[
 Decimal = Annotated[str | None, _option("MARK", 'The decimal mark, "." or ",", if it is unclear.')]
 Timezone = Annotated[str | None, _option("ZONE", "The zone of local times, as Europe/Helsinki.")]
 Encoding = Annotated[str | None, _option("NAME", "The text encoding, if it is not recognised.")]
+Scheduler = Annotated[str | None, _option("ADDRESS", "Work on the Dask cluster of this scheduler.")]
 Sheet = Annotated[str | None, _option("NAME", "The one sheet of a workbook to read.")]
 
 
@@ -91,6 +92,7 @@ def analyze(
     settings: Annotated[
         Path | None, _option("FILE", "Repeat the run of this settings.toml. Other options override it.")
     ] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Fit a model to counter exports, and write a report.
 
@@ -98,8 +100,8 @@ def analyze(
     load it can take.
     """
     options = {name: value for name, value in locals().items() if value not in (None, [])}
-    options.pop("settings", None)
-    options.pop("out", None)
+    for name in ("settings", "out", "scheduler"):
+        options.pop(name, None)
     if out is None:
         # Only an unchanged run may replace its own outputs unasked.
         if settings is None or options:
@@ -108,10 +110,10 @@ def analyze(
 
     from cellfield.analysis import gather_settings
 
-    run_analysis(gather_settings(options, settings), out.expanduser())
+    run_analysis(gather_settings(options, settings), out.expanduser(), scheduler)
 
 
-def run_analysis(settings: "Settings", out: Path) -> None:
+def run_analysis(settings: "Settings", out: Path, scheduler: str | None = None) -> None:
     """Analyse, write the outputs and print the verdict."""
     from cellfield.analysis import run
     from cellfield.cli.terminal import print_findings, print_line, progress_bars
@@ -120,7 +122,7 @@ def run_analysis(settings: "Settings", out: Path) -> None:
     check_outputs(out, settings.input_files)
     with progress_bars() as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore", CellfieldWarning)  # The verdict says the same.
-        analysis = run(settings, progress)
+        analysis = run(settings, progress, scheduler=scheduler)
         progress("Writing the report", 0)
         report = write_outputs(analysis, out)
     summary = analysis.summary

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cellfield.cli.analyze import DayFirst, Decimal, Encoding, Sheet, Timezone
+from cellfield.cli.analyze import DayFirst, Decimal, Encoding, Scheduler, Sheet, Timezone
 from cellfield.errors import CellfieldError
 
 _QUIET, _ALARM, _ERROR = 0, 1, 2
@@ -27,6 +27,7 @@ def monitor(
     timezone: Timezone = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Score new exports against a saved model, going on from the last run.
 
@@ -38,6 +39,7 @@ def monitor(
         "timezone": timezone,
         "encoding": encoding,
         "sheet": sheet,
+        "scheduler": scheduler,
     }
     try:
         alarm = _run(model.expanduser(), kpis, out.expanduser(), as_json, reading)

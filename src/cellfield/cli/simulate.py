@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from cellfield.cli.analyze import Scheduler
 from cellfield.errors import InputError
 
 
@@ -29,6 +30,7 @@ def simulate(
     congested: Annotated[
         str | None, typer.Option(metavar="RULE", help="With --calibrator. By default, a load above 0.8.")
     ] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Simulate a UMTS, LTE or NR network, and write its counters.
 
@@ -64,6 +66,7 @@ def simulate(
             calibrator=loaded,
             congested=congested,
             notes=given.notes,
+            scheduler=scheduler,
         )
     paths = written.paths
     print_line(f"{snapshots:,} snapshots of {written.n_cells:,} cells, in {paths['counters']}", "Simulated")

@@ -1,16 +1,17 @@
 """Checks of a fit on held-out time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cellfield.arrays import Floats, Ints
 from cellfield.estimation.design import Design
+from cellfield.estimation.history import Block
 from cellfield.estimation.holdout import CrossFit
 from cellfield.estimation.pseudo import solve
 from cellfield.estimation.series import slow_components
 from cellfield.estimation.terms import COUPLING_TERMS, Term
-from cellfield.estimation.unknown import redraw
+from cellfield.estimation.unknown import redrawing
 from cellfield.seeds import generator
 
 # The second lowest and second highest of 39 draws enclose a fortieth one 90% of the time.
@@ -80,14 +81,16 @@ def _log_loss(crossfit: CrossFit, seed: int) -> float:
     if not history.unknown_neighbour_share:
         return float(crossfit.losses.sum())
     _ = crossfit.refits
-    draws = 2 + int(50 * history.unknown_neighbour_share)
-    inverses = [np.zeros((len(block.labels), block.length), dtype=np.float32) for block in history.blocks]
-    with history.trial_draws():
+    draws, drawn = 2 + int(50 * history.unknown_neighbour_share), redrawing(crossfit.whole)
+
+    def of_block(block: Block) -> float:
+        inverse = np.zeros((len(block.labels), block.length), dtype=np.float32)
         for draw in range(draws):
-            redraw(crossfit.whole, (seed, draw, 1))
-            for block, inverse in zip(history.blocks, inverses, strict=True):
-                inverse += 1 / crossfit.chances(block)
-    return sum(float(np.log(inverse / draws).sum(dtype=float)) for inverse in inverses)
+            block = replace(block, copies=drawn(block, (seed, draw, 1)))
+            inverse += 1 / crossfit.chances(block)
+        return float(np.log(inverse / draws).sum(dtype=float))
+
+    return history.total(of_block)
 
 
 def _simulated_shares(crossfit: CrossFit, seed: int) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cellfield.arrays import Floats, Ints
+from cellfield.arrays import Ints
 from cellfield.compute import Progress
 from cellfield.errors import CellfieldWarning, InputError, check_choice
 from cellfield.estimation.design import Design
@@ -14,7 +14,7 @@ from cellfield.estimation.flags import scarcity, separation
 from cellfield.estimation.full import full_where_it_helps, maximise
 from cellfield.estimation.history import History
 from cellfield.estimation.holdout import MIN_SNAPSHOTS
-from cellfield.estimation.inputs import as_labels, as_loads, time_order
+from cellfield.estimation.inputs import in_time_order
 from cellfield.estimation.result import Fit
 from cellfield.estimation.selection import Trial, choose_terms
 from cellfield.estimation.settling import settle
@@ -22,6 +22,7 @@ from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import COUPLING_TERMS, LOAD_TERMS, STRUCTURES, Term
 from cellfield.estimation.unknown import draw_first
 from cellfield.network import Network, as_network
+from cellfield.slabs import Slabs
 from cellfield.wild_loads import drop_wild_loads
 
 _SHOCK_KEEPS_PSEUDO = (
@@ -32,8 +33,8 @@ _SHOCK_KEEPS_PSEUDO = (
 
 def fit(
     network: Network | Any,
-    states: ArrayLike,
-    loads: ArrayLike | None = None,
+    states: ArrayLike | Slabs,
+    loads: ArrayLike | Slabs | None = None,
     *,
     times: ArrayLike | None = None,
     structure: Literal["auto", "uniform", "node", "edge"] = "auto",
@@ -84,19 +85,19 @@ def fit(
 
 
 def checked_history(
-    network: Network, states: ArrayLike, loads: ArrayLike | None, times: ArrayLike | None, holds_out: bool
-) -> tuple[History, Floats | None, Ints]:
+    network: Network,
+    states: ArrayLike | Slabs,
+    loads: ArrayLike | Slabs | None,
+    times: ArrayLike | None,
+    holds_out: bool,
+) -> tuple[History, Slabs | None, Ints]:
     """The history in order of time, its (T, N) loads, and the user's row for each of its snapshots."""
-    labels = as_labels(states, network)
-    values = None if loads is None else as_loads(loads, network, len(labels), states)
+    labels, values, order = in_time_order(network, states, loads, times)
     if values is not None:
         values, dropped = drop_wild_loads(values)
         if dropped:
             warnings.warn(dropped, CellfieldWarning, stacklevel=3)
-    order = time_order(times, len(labels))
-    if np.any(np.diff(order) < 0):
-        labels, values = labels[order], None if values is None else values[order]
-    history = History.build(network, labels, max(int(labels.max()) + 1, 2), values)
+    history = History.build(network, labels, values)
     _check_fittable(history, holds_out)
     return history, values, order
 

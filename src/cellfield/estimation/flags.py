@@ -1,9 +1,12 @@
 """What the data do and do not identify, in numbers and in words."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
+from cellfield.arrays import Floats
+from cellfield.estimation.history import Block
 from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import Term
 
@@ -43,9 +46,10 @@ def separation(solution: Solution) -> str:
         )
     if np.abs(solution.parameters[design.couplings]).max(initial=0) > _STEEP:
         first, second = history.network.edges.T
-        if not any(
-            np.any((block.labels[first] != block.labels[second]) & block.scored[first] & block.scored[second])
-            for block in history.blocks
+        if not history.total(
+            lambda b: np.count_nonzero(
+                (b.labels[first] != b.labels[second]) & b.scored[first] & b.scored[second]
+            )
         ):
             return (
                 "Neighbours are always in the same state, so they separate the states perfectly and the "
@@ -57,15 +61,20 @@ def separation(solution: Solution) -> str:
 def _load_separates(solution: Solution) -> bool:
     """Whether no cell's loads when bad overlap its loads when not. Cells may differ in where they turn."""
     history = solution.design.history
-    lowest = np.full((2, history.network.n_nodes), np.inf)
-    highest, counts = -lowest, np.zeros(lowest.shape)
-    for block in history.blocks:
-        bad = block.labels == history.n_states - 1
-        for side, chosen in enumerate((~bad & block.scored, bad & block.scored)):
-            lowest[side] = np.minimum(lowest[side], block.loads.min(axis=1, where=chosen, initial=np.inf))
-            highest[side] = np.maximum(highest[side], block.loads.max(axis=1, where=chosen, initial=-np.inf))
-            counts[side] += chosen.sum(axis=1)
-    if Term.NODE_INTERCEPT not in solution.design.terms or not counts.min(axis=0).any():
+    worst = history.n_states - 1
+
+    def ends(block: Block) -> Floats:
+        """(2, 2, N) the lowest load and the negated highest, when not bad and when bad."""
+        sides = [(block.labels != worst) & block.scored, (block.labels == worst) & block.scored]
+        return np.array(
+            [
+                [each.min(axis=1, where=side, initial=np.inf) for side in sides]
+                for each in (block.loads, -block.loads)
+            ]
+        )
+
+    lowest, highest = reduce(np.minimum, history.each(ends)) * np.array([1, -1])[:, None, None]
+    if Term.NODE_INTERCEPT not in solution.design.terms or not np.isfinite(lowest).all(axis=0).any():
         lowest, highest = lowest.min(axis=1, keepdims=True), highest.max(axis=1, keepdims=True)
     return bool(np.all(highest[0] <= lowest[1]) or np.all(highest[1] <= lowest[0]))
 
@@ -88,11 +97,13 @@ def _independent_snapshots(solution: Solution) -> float:
     """The history's length over its autocorrelation time, judged by how often a cell changes state."""
     history = solution.design.history
     by_chance = 1 - np.square(history.node_state_shares).sum(axis=1)
-    changes = expected = 1.0
-    for block in history.blocks:
+
+    def counts(block: Block) -> Floats:
         pairs = block.state_known[:, 1:] & block.state_known[:, :-1]
-        changes += np.count_nonzero(pairs & (block.labels[:, 1:] != block.labels[:, :-1]))
-        expected += by_chance @ pairs.sum(axis=1)
+        changed = pairs & (block.labels[:, 1:] != block.labels[:, :-1])
+        return np.array([np.count_nonzero(changed), by_chance @ pairs.sum(axis=1)])
+
+    changes, expected = 1 + history.total(counts)
     renewal = min(changes / expected, 1.0)
     return float(history.n_snapshots * renewal / (2 - renewal))
 

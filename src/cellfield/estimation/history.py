@@ -4,16 +4,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cellfield.arrays import Bools, Floats, Ints
-from cellfield.compute import kernel, map_threads
+from cellfield.compute import kernel
 from cellfield.model import LoadTransform
 from cellfield.model.gibbs import LANES
 from cellfield.network import Network
+from cellfield.pools import Parts
+from cellfield.slabs import Slabs
 from cellfield.wild_loads import sample_of
+
+_Result = TypeVar("_Result")
 
 _MAX_WIDTH = 4 * LANES
 _MAX_BLOCK_VALUES = 2**22
@@ -64,111 +68,107 @@ class LoadScale:
         return np.asarray(self.transform.inverse(standardised.astype(float) * self.spread + self.centre))
 
 
+@dataclass
+class _Draws:
+    """Each block's `copies` as last drawn, or None before any draw."""
+
+    copies: Parts[tuple[Ints, ...]] | None = None
+
+
 @dataclass(frozen=True)
 class History:
-    """Everything that a fit reads."""
+    """Everything that a fit reads. The blocks may be on a cluster, so all work goes through these methods.
+
+    Work on a block may use the history's plain attributes, but must not start work of its own on the blocks.
+
+    Attributes:
+        rows: the snapshots of each block.
+        node_mean_loads: (N,) each node's mean standardised load.
+    """
 
     network: Network
     n_states: int
-    blocks: tuple[Block, ...]
+    rows: list[slice]
     scale: LoadScale
+    node_mean_loads: Floats
+    _blocks: Parts[Block]
+    _draws: _Draws
 
     @classmethod
-    def build(cls, network: Network, labels: Ints, n_states: int, loads: Floats | None) -> "History":
+    def build(cls, network: Network, labels: Slabs, loads: Slabs | None) -> "History":
         """From (T, N) labels with -1 unknown, and (T, N) loads with NaN unknown."""
-        values = np.broadcast_to(np.float32(0), labels.shape) if loads is None else loads
-        scale = _load_scale(values, LoadTransform())
+        rows, n_states = _block_rows(*labels.shape), max(int(max(labels.parts.each(np.max))) + 1, 2)
+        blocks = labels.cut(rows).map(_without_loads, rows)
+        nothing = LoadScale(LoadTransform(), 0.0, 1.0, False)
+        bare = cls(network, n_states, rows, nothing, np.zeros(network.n_nodes), blocks, _Draws())
+        return bare.with_loads(loads, LoadTransform())
 
-        def build_block(rows: slice) -> Block:
-            length = rows.stop - rows.start
-            stored = np.full((network.n_nodes, -(-length // LANES) * LANES), -1, dtype=np.int8)
-            stored[:, :length] = labels[rows].T
-            known = stored >= 0
-            stored *= known
-            complete = np.count_nonzero(known) == length * network.n_nodes
-            return _with_loads(rows, (stored,) if complete else (stored, stored.copy()), known, values, scale)
-
-        blocks = tuple(map_threads(build_block, _block_rows(*labels.shape)))
-        return cls(network, n_states, blocks, scale)._filled()
-
-    def with_loads(self, loads: Floats, transform: LoadTransform) -> "History":
+    def with_loads(self, loads: Slabs | None, transform: LoadTransform) -> "History":
         """The same states, draws of unknown ones included, beside loads on another scale."""
-        scale = _load_scale(loads, transform)
-        blocks = map_threads(
-            lambda old: _with_loads(old.rows, old.copies, old.state_known, loads, scale), self.blocks
-        )
-        return replace(self, blocks=tuple(blocks), scale=scale)._filled()
-
-    def _filled(self) -> "History":
-        for block in self.blocks:
-            if block.load_sums[0].min() < block.length:
-                np.copyto(block.loads, self.expected_loads(block), where=~block.load_known)
-        return self
+        scale = self.scale if loads is None else _load_scale(loads, transform)
+        values = [None] * len(self.rows) if loads is None else loads.cut(self.rows)
+        blocks = self._blocks.map(lambda block, own: _with_loads(block, own, scale), values)
+        counts, sums = blocks.total(lambda block: block.load_sums)
+        means = sums / np.maximum(counts, 1)
+        if counts.min() < self.n_snapshots:
+            blocks = blocks.map(lambda block: _filled(block, means))
+        return replace(self, scale=scale, node_mean_loads=means, _blocks=blocks)
 
     @property
     def n_snapshots(self) -> int:
-        return int(self.blocks[-1].rows.stop)
+        return int(self.rows[-1].stop)
 
     @cached_property
     def n_scored(self) -> int:
-        return sum(int(np.count_nonzero(block.scored)) for block in self.blocks)
+        return int(self.state_counts.sum())
 
     @cached_property
     def state_counts(self) -> Ints:
         """(q,) how many scored cell-snapshots are in each state."""
-        return np.array(
-            [
-                sum(np.count_nonzero((block.labels == state) & block.scored) for block in self.blocks)
-                for state in range(self.n_states)
-            ]
-        )
+        states = range(self.n_states)
+        return self.total(lambda b: np.array([np.count_nonzero((b.labels == k) & b.scored) for k in states]))
 
     @cached_property
     def node_state_shares(self) -> Floats:
         """(N, q) each node's share of time in each state, drawn toward the network's if it is little seen."""
-        counts = np.tile(self.state_counts / self.n_scored, (self.network.n_nodes, 1))
-        for block in self.blocks:
-            for state in range(self.n_states):
-                counts[:, state] += np.count_nonzero((block.labels == state) & block.state_known, axis=1)
+        states = range(self.n_states)
+        counts = self.state_counts / self.n_scored + self.total(
+            lambda b: np.stack([np.count_nonzero((b.labels == k) & b.state_known, axis=1) for k in states], 1)
+        )
         return np.asarray(counts / counts.sum(axis=1, keepdims=True))
 
     @cached_property
-    def node_mean_loads(self) -> Floats:
-        """(N,) each node's mean standardised load."""
-        counts, sums = np.sum([block.load_sums for block in self.blocks], axis=0)
-        return np.asarray(sums / np.maximum(counts, 1))
-
-    def expected_loads(self, block: Block) -> Floats:
-        """(N, width) a node's mean load, moved by as much as the snapshot's known loads are."""
-        means = self.node_mean_loads[:, None]
-        excess = np.sum(block.loads - means, axis=0, where=block.load_known)
-        return np.asarray(means + excess / np.maximum(block.load_known.sum(axis=0), 1), dtype=np.float32)
-
-    @cached_property
     def node_load_scatter(self) -> Floats:
-        """(N,) the standard deviation of each node's load around `expected_loads`."""
-        counts = squares = np.zeros(self.network.n_nodes)
-        for block in self.blocks:
-            counts = counts + block.load_sums[0]
-            squares = squares + np.square(block.loads - self.expected_loads(block)).sum(
-                1, where=block.load_known
-            )
+        """(N,) the standard deviation of each node's load around what is expected of it."""
+        means = self.node_mean_loads
+
+        def sums(block: Block) -> tuple[Floats, Floats]:
+            squares = np.square(block.loads - _expected_loads(block, means))
+            return block.load_sums[0], squares.sum(axis=1, where=block.load_known).astype(float)
+
+        counts, squares = self.total(sums)
         return np.asarray(np.sqrt(squares / np.maximum(counts, 1)))
 
     @cached_property
     def unknown_neighbour_share(self) -> float:
         """Among the neighbours of scored cell-snapshots, the share whose state is unknown."""
-        unknown = total = 0.0
-        for block in self.blocks:
-            if len(block.copies) > 1:
-                unknown += float(np.sum(self.network.matrix @ ~block.state_known, where=block.scored))
-        if unknown:
-            total = sum(float(self.network.degrees @ block.scored.sum(axis=1)) for block in self.blocks)
-        return unknown / max(total, 1.0)
+        joined, degrees = self.network.matrix, self.network.degrees
+        unknown = self.total(
+            lambda b: float(np.sum(joined @ ~b.state_known, where=b.scored)) if len(b.copies) > 1 else 0.0
+        )
+        return unknown and unknown / self.total(lambda block: float(degrees @ block.scored.sum(axis=1)))
+
+    def each(self, work: Callable[[Block], _Result]) -> Iterator[_Result]:
+        """Each block's result, in order."""
+        return self._blocks.each(*self._on_draws(work))
+
+    def total(self, work: Callable[[Block], _Result]) -> _Result:
+        """The sum of the blocks' results, as `pools.parts.added` forms it."""
+        return self._blocks.total(*self._on_draws(work))
 
     def per_snapshot(self, work: Callable[[Block], Floats]) -> Floats:
-        """(..., T) from each block's (..., width or length), worked out on threads."""
-        return np.concatenate(list(map_threads(work, self.blocks)), axis=-1)[..., : self.n_snapshots]
+        """(..., T) from each block's (..., width or length)."""
+        return np.concatenate(list(self.each(work)), axis=-1)[..., : self.n_snapshots]
 
     def scored_sums(self, values: Callable[[Block], Any]) -> Floats:
         """(T,) each snapshot's sum over its scored cells of a block's (N, width) values."""
@@ -176,29 +176,40 @@ class History:
 
     def snapshots(self, rows: Ints) -> tuple[Floats, Bools]:
         """For R ascending rows, (R, N) loads in the user's units and (R, N) which cells are scored."""
-        loads, scored = [], []
-        for block in self.blocks:
+        scale = self.scale
+
+        def of_block(block: Block) -> tuple[Floats, Bools]:
             lanes = rows[(block.rows.start <= rows) & (rows < block.rows.stop)] - block.rows.start
-            loads.append(self.scale.restore(block.loads[:, lanes].T))
-            scored.append(block.scored[:, lanes].T)
+            return scale.restore(block.loads[:, lanes].T), block.scored[:, lanes].T
+
+        loads, scored = zip(*self.each(of_block), strict=True)
         return np.concatenate(loads), np.concatenate(scored)
+
+    def draw(self, drawn: Callable[[Block], tuple[Ints, ...]]) -> None:
+        """Replace each block's copies of the labels, in every history that has these states."""
+        self._draws.copies = self._blocks.map(*self._on_draws(drawn))
 
     @contextmanager
     def trial_draws(self) -> Iterator[None]:
         """Put the unknown states back afterwards, so that no result depends on what was asked for first."""
-        kept = [(labels, labels.copy()) for block in self.blocks for labels in block.copies]
+        before = self._draws.copies
         try:
             yield
         finally:
-            for labels, before in kept:
-                labels[:] = before
+            self._draws.copies = before
+
+    def _on_draws(self, work: Callable[[Block], _Result]) -> tuple[Callable[..., _Result], Any]:
+        def on_drawn(block: Block, copies: tuple[Ints, ...] | None) -> _Result:
+            return work(replace(block, copies=copies) if copies else block)
+
+        return on_drawn, self._draws.copies or [None] * len(self.rows)
 
 
-def log_transform(loads: Floats) -> LoadTransform | None:
+def log_transform(loads: Slabs) -> LoadTransform | None:
     """log(load + c), with c a small share of the typical load; None if any load is negative."""
     sample = sample_of(loads)
     positive = sample[sample > 0]
-    if np.nanmin(loads) < 0 or not positive.size:
+    if np.any(loads.extremes() < 0) or not positive.size:
         return None
     return LoadTransform(log_offset=_LOG_OFFSET_SHARE * float(np.median(positive)))
 
@@ -210,13 +221,34 @@ def _block_rows(n_snapshots: int, n_nodes: int) -> list[slice]:
     return [slice(start, min(start + width, n_snapshots)) for start in range(0, n_snapshots, width)]
 
 
-def _with_loads(
-    rows: slice, copies: tuple[Ints, ...], state_known: Bools, loads: Floats, scale: LoadScale
-) -> Block:
-    stored, known = np.zeros(state_known.shape, dtype=np.float32), np.zeros(state_known.shape, dtype=bool)
-    sums, transformed = np.empty((2, len(stored))), np.ascontiguousarray(scale.transform(loads[rows]))
-    _store_loads(transformed, scale.centre, 1 / scale.spread, stored, known, sums)
-    return Block(rows, copies, state_known, known & state_known, stored, known, sums)
+def _without_loads(labels: Ints, rows: slice) -> Block:
+    stored = np.full((labels.shape[1], -(-len(labels) // LANES) * LANES), -1, dtype=np.int8)
+    stored[:, : len(labels)] = labels.T
+    known = stored >= 0
+    stored *= known
+    copies = (stored,) if np.count_nonzero(known) == labels.size else (stored, stored)
+    return Block(rows, copies, known, known, np.empty(0), known, np.empty(0))
+
+
+def _with_loads(block: Block, loads: Floats | None, scale: LoadScale) -> Block:
+    stored, known = np.zeros(block.labels.shape, dtype=np.float32), np.zeros(block.labels.shape, dtype=bool)
+    values = np.zeros((block.length, len(stored)), np.float32) if loads is None else scale.transform(loads)
+    sums = np.empty((2, len(stored)))
+    _store_loads(np.ascontiguousarray(values), scale.centre, 1 / scale.spread, stored, known, sums)
+    return replace(block, scored=known & block.state_known, loads=stored, load_known=known, load_sums=sums)
+
+
+def _expected_loads(block: Block, node_means: Floats) -> Floats:
+    """(N, width) a node's mean load, moved by as much as the snapshot's known loads are."""
+    means = node_means[:, None]
+    excess = np.sum(block.loads - means, axis=0, where=block.load_known)
+    return np.asarray(means + excess / np.maximum(block.load_known.sum(axis=0), 1), dtype=np.float32)
+
+
+def _filled(block: Block, node_means: Floats) -> Block:
+    if block.load_sums[0].min() == block.length:
+        return block
+    return replace(block, loads=np.where(block.load_known, block.loads, _expected_loads(block, node_means)))
 
 
 @kernel
@@ -237,10 +269,20 @@ def _store_loads(
         sums[0, node], sums[1, node] = count, total
 
 
-def _load_scale(loads: Floats, transform: LoadTransform) -> LoadScale:
+def _load_scale(loads: Slabs, transform: LoadTransform) -> LoadScale:
+    def transformed(values: Floats) -> Floats:
+        return np.asarray(transform(values[~np.isnan(values)]), dtype=float)
+
     # The scale only conditions the arithmetic, so a sample serves unless it happens to be constant.
-    for values in (sample_of(loads), loads):
-        known = np.asarray(transform(values[~np.isnan(values)]), dtype=float)
-        if known.size and known.min() < known.max():
-            return LoadScale(transform, float(known.mean()), float(known.std()), True)
-    return LoadScale(transform, float(known[0]) if known.size else 0.0, 1.0, False)
+    if (known := transformed(sample_of(loads))).size and known.min() < known.max():
+        return LoadScale(transform, float(known.mean()), float(known.std()), True)
+    ends = transformed(loads.extremes())
+    lowest = float(ends.min()) if ends.size else 0.0
+    if not np.any(ends > lowest):
+        return LoadScale(transform, lowest, 1.0, False)
+    count, first, second = loads.parts.total(
+        lambda slab: np.sum((transformed(slab) - lowest) ** np.arange(3)[:, None], axis=1)
+    )
+    return LoadScale(
+        transform, lowest + first / count, float(np.sqrt(second / count - (first / count) ** 2)), True
+    )

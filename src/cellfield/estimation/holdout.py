@@ -48,7 +48,7 @@ class CrossFit:
     @cached_property
     def losses(self) -> Floats:
         """(T,) held-out log-loss of each snapshot's scored cells, given the others' states as now drawn."""
-        _ = self.refits  # before the threads start
+        _ = self.refits  # before the work is handed out
         history = self.whole.design.history
         return history.per_snapshot(lambda block: -np.log(self.chances(block)).sum(axis=0))
 

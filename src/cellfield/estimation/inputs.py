@@ -9,9 +9,30 @@ from cellfield.arrays import Floats, Ints
 from cellfield.errors import InputError
 from cellfield.network import Network
 from cellfield.network.columns import by_node
+from cellfield.slabs import Slabs
 
 MAX_STATES = 12
 _CHUNK_VALUES = 2**17  # several passes over a chunk stay in cache
+
+
+def in_time_order(
+    network: Network, states: ArrayLike | Slabs, loads: ArrayLike | Slabs | None, times: ArrayLike | None
+) -> tuple[Slabs, Slabs | None, Ints]:
+    """Labels and loads from earliest to latest, and the user's row for each snapshot.
+
+    Slabs are those of `Observations`, which are coded and checked already.
+    """
+    labels = states if isinstance(states, Slabs) else Slabs.of(as_labels(states, network))
+    if not (loads is None or isinstance(loads, Slabs)):
+        loads = Slabs.of(as_loads(loads, network, len(labels), states))
+    if labels.n_cells != network.n_nodes:
+        raise InputError(f"The network has {network.n_nodes} nodes, and the states {labels.n_cells} cells.")
+    if loads and (loads.shape != labels.shape or loads.parts.pool is not labels.parts.pool):
+        raise InputError("The states and the loads must come from the same observations.")
+    order = time_order(times, len(labels))
+    if np.any(np.diff(order) < 0):
+        return labels.select(order), loads and loads.select(order), order
+    return labels, loads, order
 
 
 def as_labels(states: ArrayLike, network: Network) -> Ints:

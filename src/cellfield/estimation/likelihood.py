@@ -10,7 +10,6 @@ import numpy as np
 from scipy import linalg, sparse
 
 from cellfield.arrays import Bools, Floats, Ints
-from cellfield.compute import map_threads
 from cellfield.estimation.design import Design
 from cellfield.estimation.history import Block
 from cellfield.estimation.terms import Term
@@ -50,13 +49,9 @@ class Likelihood:
             ends = sparse.csr_array((np.ones(len(edges)), (design.entry_slots, edges)), shape=shape)
         self._from_edges = design.transposed @ ends
         self._from_fields = [design.transposed[:, slots.starts[:-1] + at] for at in range(design.loads.stop)]
-        indicators = [
+        self._load_slots = [
             (slots.shared == at).astype(float) for at in range(design.loads.start, design.loads.stop)
         ]
-        self._load_features = {
-            block.rows.start: [design.logits(block, block.labels, each)[1] / 2 for each in indicators]
-            for block in history.blocks
-        }
 
     @property
     def entries(self) -> int:
@@ -85,7 +80,7 @@ class Likelihood:
             design.without_coupling(design.matrix @ parameters),
         )
         clamp = _CLAMP_MARGIN + history.network.degrees.max() * np.abs(couplings).max(initial=0)
-        columns = max(int(_MAX_SCATTER_VALUES / len(parameters) / len(history.blocks)), 1)
+        columns = max(int(_MAX_SCATTER_VALUES / len(parameters) / len(history.rows)), 1)
 
         def of_block(block: Block) -> tuple[Floats, Floats, Floats]:
             used = block.scored.any(axis=0) & (True if self._rows is None else block.padded(self._rows) > 0)
@@ -101,7 +96,7 @@ class Likelihood:
             fields = np.diff(
                 design.logits(block, block.labels, uncoupled)[..., lanes], axis=0
             ).T / np.float64(2)
-
+            loads = [design.logits(block, block.labels, each)[1][:, lanes] / 2 for each in self._load_slots]
             rng = generator(*seed, block.rows.start)
 
             def expectation(fields: Floats, start: Ints) -> tuple[Floats, Floats, Ints]:
@@ -111,17 +106,17 @@ class Likelihood:
                     drawn = list(tiled.reshape(draws, *start.shape))
                 else:
                     drawn = _chain(Couplings(history.network, couplings), fields, start, draws, rng)
-                each = [self._of_labels(block, lanes, one) for one in drawn]
+                each = [self._of_labels(loads, one) for one in drawn]
                 scatter = _scatter(np.stack(each, axis=2), columns) if draws else np.empty((0, 0))
                 if not self.exact:
                     return np.mean(each, axis=0), scatter, drawn[-1]
                 _, marginals, agreement = self._plan.moments(couplings, fields)
                 above = np.cumsum(marginals[..., :0:-1], axis=2)[..., ::-1]
-                return self._statistics(block, lanes, above.T, agreement.T), scatter, start
+                return self._statistics(loads, above.T, agreement.T), scatter, start
 
             hidden: Floats
             if len(block.copies) == 1:
-                observed, hidden = self._of_labels(block, lanes, labels), np.empty((len(parameters), 0))
+                observed, hidden = self._of_labels(loads, labels), np.empty((len(parameters), 0))
             else:
                 pull = np.where(labels[..., None] > np.arange(history.n_states - 1), clamp, -clamp)
                 clamped = np.where(block.state_known[:, lanes].T[..., None], pull, fields)
@@ -133,17 +128,17 @@ class Likelihood:
             score[:, lanes] = directions @ (observed - expected)
             return score, scatter, hidden
 
-        return list(map_threads(of_block, history.blocks))
+        return list(history.each(of_block))
 
-    def _of_labels(self, block: Block, lanes: Ints, labels: Ints) -> Floats:
+    def _of_labels(self, loads: list[Floats], labels: Ints) -> Floats:
         by_node, edges = labels.T.copy(), self._design.history.network.edges
         above = by_node > np.arange(self._design.slots.n_steps)[:, None, None]
-        return self._statistics(block, lanes, above, by_node[edges[:, 0]] == by_node[edges[:, 1]])
+        return self._statistics(loads, above, by_node[edges[:, 0]] == by_node[edges[:, 1]])
 
-    def _statistics(self, block: Block, lanes: Ints, above: Floats | Bools, agree: Floats | Bools) -> Floats:
-        """(P, L) from (steps, N, L) whether each node is above each step, and (E, L) whether edges agree."""
+    def _statistics(self, loads: list[Floats], above: Floats | Bools, agree: Floats | Bools) -> Floats:
+        """(P, L) from (N, L) loads, (steps, N, L) who is above each step, and (E, L) which edges agree."""
         level = above.sum(axis=0, dtype=float)
-        per_slot = [*above, *(level * load[:, lanes] for load in self._load_features[block.rows.start])]
+        per_slot = [*above, *(level * load for load in loads)]
         fields = sum(rows @ values for rows, values in zip(self._from_fields, per_slot, strict=True))
         return np.asarray(2 * fields + self._from_edges @ agree)
 

@@ -5,6 +5,7 @@ from scipy import fft, linalg
 
 from cellfield.arrays import Floats, Ints
 from cellfield.compute import kernel
+from cellfield.estimation.history import Block
 from cellfield.estimation.solution import Solution
 
 _MAX_LAG = 48
@@ -19,17 +20,21 @@ class Residuals:
         states = np.arange(history.n_states, dtype=np.int8)
         # Scaled so that the product of two cells' residuals is the score of their coupling.
         contrasts = (np.sqrt(2) * linalg.helmert(history.n_states)).astype(np.float32)
-        residuals, covariances, by_shock = [], [], []
-        for block in history.blocks:
+
+        def of_block(block: Block) -> tuple[Floats, Floats, Floats]:
             kept = np.s_[..., : block.length]
             labels, shocks = solution.scenes(block)[0]
             chances = (solution.chances(block, labels, shocks) * block.scored)[kept]
             hits = ((labels == states[:, None, None]) & block.scored)[kept]
             centred = contrasts[:, :, None, None] - np.tensordot(contrasts, chances, 1)[:, None]
-            residuals.append(np.tensordot(contrasts, hits - chances, 1))
-            covariances.append(np.einsum("aknl,bknl,knl->abnl", centred, centred, chances))
             spread = np.sqrt(solution.shocks.variance[block.rows], dtype=np.float32)
-            by_shock.append(np.einsum("aknl,knl,k->anl", centred, chances, 2 * states) * spread)
+            return (
+                np.tensordot(contrasts, hits - chances, 1),
+                np.einsum("aknl,bknl,knl->abnl", centred, centred, chances),
+                np.einsum("aknl,knl,k->anl", centred, chances, 2 * states) * spread,
+            )
+
+        residuals, covariances, by_shock = zip(*history.each(of_block), strict=True)
         joined = np.concatenate(residuals, axis=-1)
         self._residuals, self._squares = _rows(joined), _rows(joined[:, None] * joined)
         self._covariances = _rows(np.concatenate(covariances, axis=-1))

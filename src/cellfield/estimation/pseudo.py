@@ -1,12 +1,10 @@
 """Maximum pseudo-likelihood by Newton's method, with the spreads of shrunk terms estimated along the way."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cellfield.arrays import Bools, Floats
-from cellfield.compute import map_threads
 from cellfield.estimation.curvature import Curvature
 from cellfield.estimation.history import Block
 from cellfield.estimation.kernels import add_sums
@@ -43,6 +41,12 @@ class Sums:
     hessian: Floats
     shock_rows: Floats  # (1 + shared, T): score and mixed derivatives; T is 0 with no shock
 
+    def __add__(self, later: "Sums") -> "Sums":
+        shock_rows = np.concatenate([self.shock_rows, later.shock_rows], axis=1)
+        return Sums(
+            self.loss + later.loss, self.score + later.score, self.hessian + later.hessian, shock_rows
+        )
+
 
 def block_sums(solution: Solution, block: Block, scope: Scope = ALL) -> Sums:
     """One block's share of the sums."""
@@ -72,17 +76,7 @@ def block_sums(solution: Solution, block: Block, scope: Scope = ALL) -> Sums:
 
 
 def total_sums(solution: Solution, scope: Scope = ALL) -> Sums:
-    # A sample of the nodes is too little work to share out.
-    mapped: Callable[..., Iterator[Sums]] = map_threads if scope.node_stride == 1 else map
-    parts = mapped(lambda block: block_sums(solution, block, scope), solution.design.history.blocks)
-    first = next(parts)
-    loss, score, hessian, shock_rows = first.loss, first.score, first.hessian, [first.shock_rows]
-    for part in parts:
-        loss += part.loss
-        score += part.score
-        hessian += part.hessian
-        shock_rows.append(part.shock_rows)
-    return Sums(loss, score, hessian, np.concatenate(shock_rows, axis=1))
+    return solution.design.history.total(lambda block: block_sums(solution, block, scope))
 
 
 def curvature_at(solution: Solution, sums: Sums) -> Curvature:

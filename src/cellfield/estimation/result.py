@@ -10,6 +10,7 @@ from cellfield.arrays import Floats, Ints
 from cellfield.estimation.checks import FitCheck, check_fit
 from cellfield.estimation.flags import Estimate, Note, scarcity, separation, shortage
 from cellfield.estimation.full import full_uncertainty, maximise
+from cellfield.estimation.history import Block
 from cellfield.estimation.holdout import MIN_SNAPSHOTS, CrossFit
 from cellfield.estimation.intervals import Uncertainty, pseudo_uncertainty
 from cellfield.estimation.selection import Trial
@@ -113,11 +114,15 @@ class Fit:
         history, threshold = self._design.history, np.reshape(self.model.threshold, (-1, 1))
         if history.n_states > 2 or Term.LOAD not in self._design.terms:
             return math.nan
-        above = below = 0.0
-        for block in history.blocks:
+
+        def sums(block: Block) -> tuple[float, float]:
             spins = np.where(block.state_known, 2 * block.labels - 1, 0).astype(np.float32)
-            above += np.sum(np.abs(history.network.matrix @ spins), where=block.scored, dtype=float)
-            below += np.sum(np.abs(history.scale.restore(block.loads) - threshold), where=block.scored)
+            pulls, gaps = history.network.matrix @ spins, history.scale.restore(block.loads) - threshold
+            return np.sum(np.abs(pulls), where=block.scored, dtype=float), np.sum(
+                np.abs(gaps), where=block.scored
+            )
+
+        above, below = history.total(sums)
         return float(above / below)
 
     @cached_property

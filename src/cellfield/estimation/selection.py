@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cellfield.arrays import Floats
 from cellfield.compute import Progress
 from cellfield.estimation.design import Design
 from cellfield.estimation.history import History, log_transform
@@ -14,6 +13,7 @@ from cellfield.estimation.series import slow_components
 from cellfield.estimation.settling import settle
 from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import DESCRIPTIONS, Term
+from cellfield.slabs import Slabs
 
 # The shock goes last: it is judged against the best model that has none.
 _REMOVAL_ORDER = (
@@ -42,7 +42,7 @@ class Trial:
 
 
 def choose_terms(
-    history: History, loads: Floats | None, possible: Term, seed: int, progress: Progress
+    history: History, loads: Slabs | None, possible: Term, seed: int, progress: Progress
 ) -> tuple[Solution, tuple[Trial, ...]]:
     """Start from the `possible` terms and remove them one by one. A term left out too early would bias the
     test of the others, as a missing shock inflates the coupling."""

@@ -26,6 +26,7 @@ from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import Term
 from cellfield.estimation.unknown import draw_first
 from cellfield.network import Network
+from cellfield.slabs import Slabs
 
 MAX_NODES_WITHOUT_POSITIONS = 20_000
 _CANDIDATES_PER_NODE = 24
@@ -40,8 +41,8 @@ _PRIOR_ROUNDS = 30
 
 
 def learn_network(
-    states: ArrayLike,
-    loads: ArrayLike | None = None,
+    states: ArrayLike | Slabs,
+    loads: ArrayLike | Slabs | None = None,
     *,
     times: ArrayLike | None = None,
     names: Sequence[str] | None = None,
@@ -53,13 +54,12 @@ def learn_network(
     `states`, `loads` and `times` are as for `fit`. With (N, 2) `positions_m`, only near cells are candidates.
     A fit to the same data on these edges somewhat overstates the coupling, since weak edges are missed.
     """
-    if np.ndim(states) != 2:
-        raise InputError(f"The states need a row per snapshot and a column per node, not {np.shape(states)}.")
+    shape = states.shape if isinstance(states, Slabs) else np.shape(states)
+    if len(shape) != 2:
+        raise InputError(f"The states need a row per snapshot and a column per node, not {shape}.")
     if names is None and hasattr(states, "columns"):
         names = [str(column) for column in states.columns]
-    empty = Network.from_edges(
-        np.empty((0, 2), int), np.shape(states)[1], names=names, positions_m=positions_m
-    )
+    empty = Network.from_edges(np.empty((0, 2), int), shape[1], names=names, positions_m=positions_m)
     near = _near_pairs(empty)
     history, values, _ = checked_history(empty, states, loads, times, holds_out=True)
     solution, _ = choose_terms(history, values, possible_terms(history), seed, lambda share: None)

@@ -13,6 +13,7 @@ import numpy as np
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.compute import kernel
+from cellfield.pools import Parts
 
 _FOLDS = 4
 _SWEEPS = 3
@@ -49,6 +50,15 @@ _TERMS = {
 }
 
 
+class Evidence(NamedTuple):
+    """A block of a history. All are (rows, N) but the hours of the week."""
+
+    log_odds: Floats
+    events: Bools
+    known: Bools
+    week_hours: Ints
+
+
 @dataclass(frozen=True, eq=False)
 class Baseline:
     """`effects` holds a (classes, N or 1) table for each term in use. Slopes turn about `pivot`, (N,)."""
@@ -57,11 +67,9 @@ class Baseline:
     effects: dict[str, Floats]
 
     @classmethod
-    def fit(
-        cls, log_odds: Floats, events: Bools, known: Bools, week_hours: Ints
-    ) -> tuple["Baseline", Floats]:
-        """From a (T, N) history. Also gives its log-odds, each quarter's corrected by the others."""
-        fitting = _Fitting(log_odds, events, known, week_hours)
+    def fit(cls, history: Parts[Evidence]) -> tuple["Baseline", Parts[Floats]]:
+        """Also gives the history's log-odds, each quarter's corrected by the others."""
+        fitting = _Fitting(history)
         effects: dict[str, Floats] = {}
         penalties: dict[str, float] = {}
         names = [name for name, term in _TERMS.items() if fitting.n_days > term.days_needed]
@@ -74,14 +82,22 @@ class Baseline:
                 else:
                     effects.pop(name, None)
             names = list(effects)
-        held_out = np.empty_like(log_odds)
+        refits = []
         for fold in range(_FOLDS):
-            own, others, rows = dict(effects), np.arange(_FOLDS) != fold, fitting.folds == fold
+            own, others = dict(effects), np.arange(_FOLDS) != fold
             for name in names:
                 scores, weights = fitting.sums(name, own)
                 own[name] = _stepped(own[name], scores[others], weights[others], penalties[name])
-            held_out[rows] = cls(fitting.pivot, own).apply(log_odds[rows], week_hours[rows])
-        return cls(fitting.pivot, effects), held_out
+            refits.append(cls(fitting.pivot, own))
+
+        def held_out(block: Evidence, folds: Ints) -> Floats:
+            result = np.empty_like(block.log_odds)
+            for fold in np.unique(folds):
+                rows = folds == fold
+                result[rows] = refits[fold].apply(block.log_odds[rows], block.week_hours[rows])
+            return result
+
+        return cls(fitting.pivot, effects), history.map(held_out, fitting.folds)
 
     def apply(self, log_odds: Floats, week_hours: Ints) -> Floats:
         """(T, N) corrected log-odds."""
@@ -100,30 +116,47 @@ class Baseline:
 
 
 class _Fitting:
-    def __init__(self, log_odds: Floats, events: Bools, known: Bools, week_hours: Ints) -> None:
-        self._history = log_odds, np.ascontiguousarray(events), np.ascontiguousarray(known)
-        self._week_hours = week_hours
-        days = np.cumsum(np.diff(week_hours // 24, prepend=week_hours[0] // 24) != 0)
+    """`folds` holds, for each block, the quarter of the history that each of its rows is in."""
+
+    def __init__(self, history: Parts[Evidence]) -> None:
+        self._history, hours = history, list(history.each(lambda block: block.week_hours))
+        days = np.concatenate(hours) // 24
+        days = np.cumsum(np.diff(days, prepend=days[0]) != 0)
         self.n_days = int(days[-1]) + 1
-        units = days if self.n_days >= _FOLDS else np.arange(len(known))
-        self.folds = units * _FOLDS // (units[-1] + 1)
+        units = days if self.n_days >= _FOLDS else np.arange(len(days))
+        self.folds = np.split(
+            units * _FOLDS // (units[-1] + 1), np.cumsum([len(each) for each in hours])[:-1]
+        )
         # About the information-weighted mean, a node's slope and level do not disturb each other.
-        total, weight = np.zeros((2, known.shape[1]))
-        for row, is_known in zip(log_odds, known, strict=True):
-            information = is_known / (1 + np.cosh(row))
-            total += information * row
-            weight += information
+        total, weight = history.total(_weighted_log_odds)
         self.pivot: Floats = (total / np.maximum(weight, 1e-12)).astype(np.float32)
 
     def sums(self, name: str, effects: dict[str, Floats]) -> tuple[Floats, Floats]:
         """(folds, classes, N or 1) each: a term's score at zero effect, and its information."""
-        term = _TERMS[name]
-        scores, weights = np.zeros((2, _FOLDS, term.classes, len(self.pivot) if term.per_node else 1))
-        for rows, level, slope in Baseline(self.pivot, effects).by_hour(self._week_hours):
-            column = int(term.class_of(self._week_hours[rows[0]]))
-            correction = self.pivot, level, slope
-            _accumulate(*self._history, *correction, rows, self.folds, column, term.slope, scores, weights)
+        term, baseline = _TERMS[name], Baseline(self.pivot, effects)
+        width = len(self.pivot) if term.per_node else 1
+
+        def of_block(block: Evidence, folds: Ints) -> dict[tuple[int, int], Floats]:
+            """A block reaches few of the folds and classes."""
+            found: dict[tuple[int, int], Floats] = {}
+            for rows, level, slope in baseline.by_hour(block.week_hours):
+                column = int(term.class_of(block.week_hours[rows[0]]))
+                for fold in set(folds[rows].tolist()):
+                    if (fold, column) not in found:
+                        found[fold, column] = np.zeros((2, width))
+                    correction, own = (baseline.pivot, level, slope), rows[folds[rows] == fold]
+                    _accumulate(*block[:3], *correction, own, term.slope, found[fold, column])
+            return found
+
+        scores, weights = np.zeros((2, _FOLDS, term.classes, width))
+        for place, sums in self._history.total(of_block, self.folds).items():
+            scores[place], weights[place] = sums
         return scores + weights * effects.get(name, 0), weights
+
+
+def _weighted_log_odds(block: Evidence) -> tuple[Floats, Floats]:
+    information = block.known / (1 + np.cosh(block.log_odds))
+    return (information * block.log_odds).sum(axis=0, dtype=float), information.sum(axis=0, dtype=float)
 
 
 def _penalty(scores: Floats, weights: Floats) -> float:
@@ -157,18 +190,15 @@ def _accumulate(
     level: Floats,
     slope: Floats,
     rows: Ints,
-    folds: Ints,
-    column: int,
     is_slope: bool,
-    scores: Floats,
-    weights: Floats,
+    sums: Floats,
 ) -> None:
-    per_node = scores.shape[2] > 1
+    per_node = sums.shape[1] > 1
     for row in rows:
         for node in range(len(pivot)):
             if known[row, node]:
                 centred = log_odds[row, node] - pivot[node]
                 chance = 1 / (1 + np.exp(-(log_odds[row, node] + level[node] + slope[node] * centred)))
-                feature, place = centred if is_slope else 1.0, (folds[row], column, node * per_node)
-                scores[place] += feature * (events[row, node] - chance)
-                weights[place] += feature * feature * chance * (1 - chance)
+                feature, place = centred if is_slope else 1.0, node * per_node
+                sums[0, place] += feature * (events[row, node] - chance)
+                sums[1, place] += feature * feature * chance * (1 - chance)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, field, fields
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +13,14 @@ from scipy.special import log_ndtr, ndtri_exp
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.model.pieces import band_order
 from cellfield.monitoring.absences import Habits
-from cellfield.monitoring.baseline import Baseline
+from cellfield.monitoring.baseline import Baseline, Evidence
 from cellfield.monitoring.counts import CountScatter
 from cellfield.monitoring.regions import Moments, Regions
 from cellfield.monitoring.schedule import Schedule
-from cellfield.monitoring.snapshots import Snapshots
+from cellfield.monitoring.snapshots import Series, Snapshots
 from cellfield.monitoring.tails import Tail
 from cellfield.network import Network
+from cellfield.pools import Parts
 
 # Between these normal scores, a count passes from chance to a network-wide event.
 _FAR_OUT = (3.5, 5.0)
@@ -71,37 +74,39 @@ class Calibration:
 
     @classmethod
     def fit(
-        cls, regions: Regions, history: Snapshots, log_odds: Floats, habits: Habits, ordinary: Bools
-    ) -> tuple["Calibration", Floats]:
-        """All but the tails, from the `ordinary` rows. Also gives the (q - 1, T, N) held-out log-odds."""
-        known, counts = history.known & ordinary[:, None], history.known.sum(axis=1)
+        cls, regions: Regions, history: Series, log_odds: Parts[Floats], habits: Habits, ordinary: Bools
+    ) -> tuple["Calibration", Parts[Floats]]:
+        """All but the tails, from the `ordinary` rows. Also gives the held-out log-odds.
+
+        Both log-odds are (q - 1, rows, N) for each block.
+        """
+        counts = history.per_snapshot(lambda block: block.known.sum(axis=1))
         usual = float(np.median(counts[counts > 0]))
-        used, schedule = ordinary & (counts >= usual / 2), Schedule.fit(history)
+        used, schedule = ordinary & (counts >= usual / 2), Schedule.fit(history.frame)
         empty = np.empty(0, np.float32)
-        learnt = cls([], [], habits, empty, empty, usual / known.shape[1], 1.0, 0.0, schedule)
-        held_out = np.empty_like(log_odds)
-        for step in range(len(log_odds)):
-            events = history.labels > step
-            baseline, held_out[step] = Baseline.fit(log_odds[step], events, known, history.week_hours)
-            totals = np.concatenate(
-                [
-                    _totals(events[rows], known[rows], _chances(held_out[step, rows]))
-                    for rows in history.blocks()
-                ],
-                axis=1,
+        learnt = cls([], [], habits, empty, empty, usual / history.n_nodes, 1.0, 0.0, schedule)
+        by_step = []
+        for step in range(regions.model.n_states - 1):
+            evidence = history.blocks.map(partial(_evidence, step), log_odds, history.split(ordinary))
+            baseline, corrected = Baseline.fit(evidence)
+            totals = evidence.each(
+                lambda block, own: _totals(block.events, block.known, _chances(own)), corrected
             )
             learnt.baselines.append(baseline)
-            learnt.scatters.append(CountScatter.fit(*totals[:, used]))
-        learnt.shock = _shock(regions.model.network, history, held_out[0], used)
-        patches, whole = Moments.zero(len(regions.patches)), Moments.zero(1)
-        for rows in history.blocks():
-            for each, use in zip(
-                learnt.expectations(history[rows], held_out[:, rows]), used[rows], strict=True
-            ):
-                if use:
-                    excess, variance = each.events - each.shocked, each.shocked * (1 - each.shocked)
-                    patches.add(*(regions.patches.sums(values.sum(axis=0)) for values in (excess, variance)))
-                    whole.add(np.array([each.deviation]).clip(-3, 3), np.ones(1, np.float32))
+            learnt.scatters.append(CountScatter.fit(*np.concatenate(list(totals), axis=1)[:, used]))
+            by_step.append(corrected)
+        held_out = by_step[0].map(lambda *steps: np.stack(steps), *by_step[1:])
+        del evidence, corrected, by_step
+        learnt.shock = _shock(regions.model.network, history, held_out, used)
+
+        def add_moments(moments: tuple[Moments, Moments], block: Snapshots, own: Floats, uses: Bools) -> None:
+            for each in compress(learnt.expectations(block, own), uses):
+                excess, variance = each.events - each.shocked, each.shocked * (1 - each.shocked)
+                moments[0].add(*(regions.patches.sums(values.sum(axis=0)) for values in (excess, variance)))
+                moments[1].add(np.array([each.deviation]).clip(-3, 3), np.ones(1, np.float32))
+
+        nothing = Moments.zero(len(regions.patches)), Moments.zero(1)
+        _, (patches, whole) = history.blocks.scan(add_moments, nothing, held_out, history.split(used))
         learnt.inflation, learnt.novelty = patches.inflation, np.append(patches.novelty, whole.novelty)
         learnt.freedom = max(float(used.sum() * whole.novelty[0]) / 2, 4)
         return learnt, held_out
@@ -170,14 +175,23 @@ class Calibration:
 _PLAIN = ("inflation", "novelty", "known_share", "freedom", "shock")
 
 
-def _shock(network: Network, history: Snapshots, log_odds: Floats, used: Bools) -> float:
+def _evidence(step: int, block: Snapshots, log_odds: Floats, ordinary: Bools) -> Evidence:
+    events, known = (
+        np.ascontiguousarray(each) for each in (block.labels > step, block.known & ordinary[:, None])
+    )
+    return Evidence(log_odds[step], events, known, block.week_hours)
+
+
+def _shock(network: Network, history: Series, log_odds: Parts[Floats], used: Bools) -> float:
     """From how one half of the network follows the other, which coupling hardly causes."""
     sides = np.eye(2, dtype=np.float32)[np.argsort(band_order(network)) * 2 // network.n_nodes]
-    excess, variance = np.empty((2, len(history), 2))
-    for rows in history.blocks():
-        chances, known = _chances(log_odds[rows]), history.known[rows]
-        excess[rows] = (((history.labels[rows] > 0) - chances) * known) @ sides
-        variance[rows] = (chances * (1 - chances) * known) @ sides
+
+    def by_side(block: Snapshots, own: Floats) -> Floats:
+        chances = _chances(own[0])
+        terms = (block.labels > 0) - chances, chances * (1 - chances)
+        return np.array([((values * block.known) @ sides).T for values in terms], float)
+
+    excess, variance = history.per_snapshot(by_side, log_odds).swapaxes(1, 2)
     scores = (excess / np.sqrt(variance + 1))[used]
     # Clipping keeps incidents from deciding it.
     limit = 3 * np.quantile(np.abs(scores), 0.7)

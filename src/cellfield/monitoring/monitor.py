@@ -1,7 +1,7 @@
 """`Monitor`: alarms for snapshots that their loads do not explain."""
 
 from collections.abc import Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -19,8 +19,10 @@ from cellfield.monitoring.calibration import Calibration
 from cellfield.monitoring.judging import SHARES, Judge, Memory, Verdict
 from cellfield.monitoring.regions import Regions
 from cellfield.monitoring.schedule import Schedule
-from cellfield.monitoring.snapshots import Snapshots
+from cellfield.monitoring.snapshots import Series, Snapshots
 from cellfield.monitoring.tails import Tail
+from cellfield.pools import HERE, Parts, Pool
+from cellfield.slabs import Slabs
 
 _MIN_HISTORY = 12
 # A history's snapshot is a clear incident if a healthy one has less than this chance of being as extreme.
@@ -58,11 +60,12 @@ class Monitor:
         # Calibration learns what the shock does, which is cheaper than integrating it out.
         self._unshocked = model.replace(shock_sd=0.0)
         self._calibration: Calibration | None = None
+        self._pool = HERE
 
     def calibrate(
         self,
-        states: ArrayLike,
-        loads: ArrayLike | None = None,
+        states: ArrayLike | Slabs,
+        loads: ArrayLike | Slabs | None = None,
         times: ArrayLike | None = None,
         *,
         progress: Progress | None = None,
@@ -75,18 +78,18 @@ class Monitor:
                 and of the week explains what the load does not.
             progress: called with the share of the work that is done.
         """
-        history, _ = Snapshots.checked(self.model, states, loads, times)
-        if np.count_nonzero(history.known.any(axis=1)) < _MIN_HISTORY:
+        history, _ = Series.checked(self.model, states, loads, times)
+        if history.blocks.total(lambda block: np.count_nonzero(block.known.any(axis=1))) < _MIN_HISTORY:
             raise InputError(f"Calibration takes at least {_MIN_HISTORY} snapshots with known states.")
-        advance = progress or (lambda share: None)
-        log_odds, habits = history.log_odds(self._unshocked), Habits.fit(history)
-        history, ordinary = habits.without_silent(history), np.ones(len(history), bool)
-        for _ in range(2):
+        advance, model = progress or (lambda share: None), self._unshocked
+        log_odds, habits = history.blocks.map(lambda block: block.log_odds(model)), Habits.fit(history)
+        history, ordinary = history.map(habits.without_silent), np.ones(len(history), bool)
+        for count in range(2):
+            advance(0.2 + 0.4 * count)
             learnt, held_out = Calibration.fit(self._regions, history, log_odds, habits, ordinary)
-            judge, statistics = Judge(self._regions, learnt, self.false_alarm_rate, self.blank_memory()), []
-            for rows in history.blocks():
-                advance((1 + rows.start / len(history)) / 2)
-                statistics += [each.statistics for each in judge.verdicts(history[rows], held_out[:, rows])]
+            advance(0.45 + 0.4 * count)
+            verdicts, _ = self._judged(learnt, history, held_out, self.blank_memory())
+            statistics = [each.statistics for each in verdicts]
             del held_out
             values = {kind: np.array([each.get(kind, np.nan) for each in statistics]) for kind in SHARES}
             for kind, series in values.items():
@@ -100,7 +103,10 @@ class Monitor:
         return self
 
     def score(
-        self, states: ArrayLike, loads: ArrayLike | None = None, times: ArrayLike | None = None
+        self,
+        states: ArrayLike | Slabs,
+        loads: ArrayLike | Slabs | None = None,
+        times: ArrayLike | None = None,
     ) -> pl.DataFrame:
         """A table with a row for each of T snapshots, given as in `calibrate`. The monitor is not changed.
 
@@ -119,22 +125,37 @@ class Monitor:
                 `traffic` affected in the load's unit (without a load, in cells), and `p_value`. With
                 over two states, `impaired` and `expected_impaired` count from the state with most excess up.
         """
-        snapshots, order = Snapshots.checked(self.model, states, loads, times)
-        return self.follow(snapshots, self.blank_memory())[0][np.argsort(order)]
+        series, order = Series.checked(self.model, states, loads, times)
+        return self._follow(series, self.blank_memory())[0][np.argsort(order)]
+
+    def on(self, pool: Pool) -> "Monitor":
+        """This monitor, with `follow` at work in that pool."""
+        moved = copy(self)
+        moved._pool = pool
+        return moved
 
     def follow(self, snapshots: Snapshots, memory: Memory) -> tuple[pl.DataFrame, Memory]:
         """The table of `score` for snapshots that come after those in `memory`, and the memory after them."""
-        learnt, memory = self._learnt, deepcopy(memory)
-        if learnt.schedule.dated and not snapshots.dated:
+        return self._follow(Series.of(snapshots, self._pool), deepcopy(memory))
+
+    def _follow(self, series: Series, memory: Memory) -> tuple[pl.DataFrame, Memory]:
+        learnt, model = self._learnt, self._unshocked
+        if learnt.schedule.dated and not series.frame.dated:
             raise InputError("This monitor was calibrated with dates, so it needs times that are dates too.")
         if len(memory.slow) != len(learnt.novelty) or len(learnt.inflation) != len(self._regions.patches):
             raise InputError("This monitor was calibrated on another network. Calibrate it again.")
-        judge, verdicts = Judge(self._regions, learnt, self.false_alarm_rate, memory), []
-        for rows in snapshots.blocks():
-            block = learnt.habits.without_silent(snapshots[rows])
-            log_odds = learnt.corrected(block.log_odds(self._unshocked), block.week_hours)
-            verdicts += list(judge.verdicts(block, log_odds))
-        return self._table(snapshots, verdicts), memory
+        log_odds = series.blocks.map(lambda block: learnt.corrected(block.log_odds(model), block.week_hours))
+        verdicts, memory = self._judged(learnt, series.map(learnt.habits.without_silent), log_odds, memory)
+        return self._table(series.frame, verdicts), memory
+
+    def _judged(
+        self, learnt: Calibration, series: Series, log_odds: Parts[Floats], memory: Memory
+    ) -> tuple[list[Verdict], Memory]:
+        regions, rate = self._regions, self.false_alarm_rate
+        by_block, memory = series.blocks.scan(
+            lambda own, *block: list(Judge(regions, learnt, rate, own).verdicts(*block)), memory, log_odds
+        )
+        return [verdict for verdicts in by_block for verdict in verdicts], memory
 
     @property
     def period(self) -> Any:

@@ -1,6 +1,7 @@
 """Users' states, loads and times, checked once and put in order of time."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.errors import InputError
-from cellfield.estimation.inputs import as_labels, as_loads, as_times, time_order
+from cellfield.estimation.inputs import as_times, in_time_order
 from cellfield.model import Model
+from cellfield.pools import Parts, Pool
+from cellfield.slabs import Slabs, parts_or_none, slab_rows
 
-_BLOCK_VALUES = 2**22
 _MOST_LOG_ODDS = 9.0
 
 
@@ -30,22 +32,6 @@ class Snapshots:
     loads: Floats | None
     times: NDArray[Any]
 
-    @classmethod
-    def checked(
-        cls, model: Model, states: ArrayLike, loads: ArrayLike | None, times: ArrayLike | None
-    ) -> tuple["Snapshots", Ints]:
-        """The snapshots, and the user's row for each."""
-        labels = as_labels(states, model.network)
-        if labels.max() >= model.n_states:
-            raise InputError(f"The model has {model.n_states} states, but state {labels.max()} occurs.")
-        if loads is None and (np.any(model.sensitivity) or model.neighbour_sensitivity):
-            raise InputError("This model depends on load, so the monitor needs the loads too.")
-        values = None if loads is None else as_loads(loads, model.network, len(labels), states)
-        stamps = np.arange(len(labels)) if times is None else as_times(times)
-        order = time_order(stamps, len(labels))
-        given = cls(labels, values, stamps)
-        return given[order] if np.any(np.diff(order) < 0) else given, order
-
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -53,6 +39,10 @@ class Snapshots:
         return Snapshots(
             self.labels[rows], None if self.loads is None else self.loads[rows], self.times[rows]
         )
+
+    def without_nodes(self) -> "Snapshots":
+        loads = None if self.loads is None else self.loads[:, :0].copy()
+        return Snapshots(self.labels[:, :0].copy(), loads, self.times)
 
     @property
     def dated(self) -> bool:
@@ -73,20 +63,69 @@ class Snapshots:
         """(T, N) where both state and load are known."""
         return self.labels >= 0 if self.loads is None else (self.labels >= 0) & ~np.isnan(self.loads)
 
-    def blocks(self) -> list[slice]:
-        """Runs of rows that are small enough to hold several arrays of floats for."""
-        length = max(_BLOCK_VALUES // self.labels.shape[1] // 16, 1) * 16
-        return [slice(start, start + length) for start in range(0, len(self), length)]
-
     def log_odds(self, model: Model) -> Floats:
         """(q - 1, T, N) float32: the model's log-odds of being above each state, from the loads alone."""
+        loads = np.zeros((1, model.network.n_nodes)) if self.loads is None else self.loads
+        below = model.state_probabilities(loads, method="mean_field")[..., :-1].cumsum(axis=2)
+        below = np.nan_to_num(np.moveaxis(below, 2, 0), nan=0.5).clip(1e-9, 1 - 1e-9)
         result = np.empty((model.n_states - 1, *self.labels.shape), np.float32)
-        for rows in self.blocks():
-            loads = np.zeros((1, model.network.n_nodes)) if self.loads is None else self.loads[rows]
-            below = model.state_probabilities(loads, method="mean_field")[..., :-1].cumsum(axis=2)
-            below = np.nan_to_num(np.moveaxis(below, 2, 0), nan=0.5).clip(1e-9, 1 - 1e-9)
-            result[:, rows] = np.log((1 - below) / below).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
+        result[:] = np.log((1 - below) / below).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
         return result
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Any number of snapshots, in blocks that may be on a cluster.
+
+    Attributes:
+        rows: the snapshots of each block.
+        frame: all T snapshots, with their times but no node.
+    """
+
+    blocks: Parts[Snapshots]
+    rows: list[slice]
+    frame: Snapshots
+    n_nodes: int
+
+    @classmethod
+    def of(cls, snapshots: Snapshots, pool: Pool) -> "Series":
+        rows, frame = slab_rows(*snapshots.labels.shape), snapshots.without_nodes()
+        blocks = pool.keep(
+            lambda block: block, [(snapshots[run],) for run in rows if len(frame)], spread=True
+        )
+        return cls(Parts(pool, blocks), rows[: len(blocks)], frame, snapshots.labels.shape[1])
+
+    @classmethod
+    def checked(
+        cls, model: Model, states: ArrayLike | Slabs, loads: ArrayLike | Slabs | None, times: ArrayLike | None
+    ) -> tuple["Series", Ints]:
+        """The snapshots, and the user's row for each."""
+        stamps = None if times is None else as_times(times)
+        labels, values, order = in_time_order(model.network, states, loads, stamps)
+        if (highest := max(labels.parts.each(np.max))) >= model.n_states:
+            raise InputError(f"The model has {model.n_states} states, but state {highest} occurs.")
+        if loads is None and (np.any(model.sensitivity) or model.neighbour_sensitivity):
+            raise InputError("This model depends on load, so the monitor needs the loads too.")
+        stamps, nothing = order if stamps is None else stamps[order], np.empty((len(order), 0), np.int8)
+        blocks = labels.parts.map(
+            Snapshots, parts_or_none(values, labels), [stamps[run] for run in labels.rows]
+        )
+        frame = Snapshots(nothing, None if loads is None else nothing.astype(np.float32), stamps)
+        return cls(blocks, labels.rows, frame, labels.n_cells), order
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def map(self, work: Callable[[Snapshots], Snapshots]) -> "Series":
+        return replace(self, blocks=self.blocks.map(work))
+
+    def per_snapshot(self, work: Callable[..., NDArray[Any]], *others: Any) -> NDArray[Any]:
+        """(..., T) from each block's (..., rows)."""
+        return np.concatenate(list(self.blocks.each(work, *others)), axis=-1)
+
+    def split(self, per_snapshot: NDArray[Any]) -> list[NDArray[Any]]:
+        """Each block's part of a (T,) array."""
+        return [per_snapshot[run] for run in self.rows]
 
 
 def week_hours_of(seconds: Floats) -> Ints:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-import numba
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
 from cellfield.arrays import Floats, Ints
-from cellfield.compute import Progress, map_threads
+from cellfield.compute import Progress
 from cellfield.errors import CellfieldWarning, InputError, nearest_choice
+from cellfield.pools import Pool, pool_at
 from cellfield.radio import umts
 from cellfield.radio.counters import ADDITIVE, counters, summands
 from cellfield.radio.coverage import Survey, survey
@@ -114,24 +114,30 @@ class Simulator:
         return Snapshots(scenario, names, np.arange(start, stop), counters(scenario, sums), table)
 
     def blocks(
-        self, snapshots: int, seed: int = 0, *, mobiles: bool = False, progress: Progress | None = None
+        self,
+        snapshots: int,
+        seed: int = 0,
+        *,
+        mobiles: bool = False,
+        progress: Progress | None = None,
+        scheduler: Any = None,
     ) -> Iterator[Snapshots]:
-        """A run's blocks in order. They are made on all threads, and only a few are held at a time."""
+        """A run's blocks in order. They are made on all threads or workers, and few are held at a time."""
         if not isinstance(snapshots, Integral) or snapshots < 1:
             raise InputError(f"The number of snapshots must be a whole number from 1 up, not {snapshots!r}.")
         if not isinstance(seed, Integral) or not 0 <= seed < 2**64:
             raise InputError(f"The seed must be a whole number from 0 to 2^64 - 1, not {seed!r}.")
         if mobiles and self.scenario.mode == "mean":
             raise InputError('The mean mode has no single users to list. Set mode to "static".')
-        return self._blocks(int(snapshots), int(seed), mobiles, progress)
+        return self._blocks(int(snapshots), int(seed), mobiles, progress, pool_at(scheduler))
 
     def _blocks(
-        self, snapshots: int, seed: int, mobiles: bool, progress: Progress | None
+        self, snapshots: int, seed: int, mobiles: bool, progress: Progress | None, pool: Pool
     ) -> Iterator[Snapshots]:
-        numbers, held = range(-(-snapshots // self.block_size)), 4 * numba.get_num_threads()
+        numbers, held = range(-(-snapshots // self.block_size)), 4 * pool.n_threads
         for first in numbers[::held]:
-            some = numbers[first : first + held]
-            for block in map_threads(lambda n: self.block(n, snapshots, seed, mobiles=mobiles), some):
+            some = [(number,) for number in numbers[first : first + held]]
+            for block in pool.fetch(lambda n: self.block(n, snapshots, seed, mobiles=mobiles), some):
                 if progress:
                     progress((block.numbers[-1] + 1) / snapshots)
                 yield block
@@ -201,14 +207,16 @@ def simulate(
     *,
     mobiles: bool = False,
     progress: Progress | None = None,
+    scheduler: Any = None,
 ) -> Snapshots:
     """Simulate a scenario, or the preset of that name, and keep the results in memory.
 
     The same seed gives the same result on any number of threads, and nearly the same users when a setting
-    changes. Warns if a model is used beyond its range, or if a snapshot does not converge.
+    changes. Warns if a model is used beyond its range, or if a snapshot does not converge. With the address
+    of a Dask `scheduler`, or a client, its workers do the work.
     """
     simulator = Simulator(preset(scenario) if isinstance(scenario, str) else scenario)
-    blocks = list(simulator.blocks(snapshots, seed, mobiles=mobiles, progress=progress))
+    blocks = list(simulator.blocks(snapshots, seed, mobiles=mobiles, progress=progress, scheduler=scheduler))
     columns = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0].columns}
     listed = pl.concat(block.mobiles for block in blocks if block.mobiles is not None) if mobiles else None
     notes = list(simulator.world.notes)

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -84,12 +84,14 @@ def write_simulation(
     notes: Iterable[str] = (),
     calibrator: "Calibrator | None" = None,
     congested: str | None = None,
+    scheduler: Any = None,
 ) -> SimulationFiles:
     """Simulate into `out`, a .csv or .parquet file, and write the other tables and a page beside it.
 
     An earlier run of that name is replaced, but only once this one is complete. `inputs` are files that
     must not be overwritten, and `notes` go on the page. With a `calibrator`, the counters are those of
     `forecast`, which holds them in memory, and each cell's risk of being `congested` is written too.
+    `scheduler` is as for `simulate`.
     """
     if congested and not calibrator:
         raise InputError("--congested goes with --calibrator.")
@@ -104,7 +106,14 @@ def write_simulation(
         from cellfield.planning import forecast
 
         future = forecast(
-            scenario, calibrator, snapshots, seed, congested=congested, mobiles=mobiles, progress=progress
+            scenario,
+            calibrator,
+            snapshots,
+            seed,
+            congested=congested,
+            mobiles=mobiles,
+            progress=progress,
+            scheduler=scheduler,
         )
         scenario, changed = future.calibrated.scenario, ", ".join(calibrator.columns_.kpi_labels)
         notes = [*notes, f"Calibrated to measurements: {changed}. The rest is as simulated.", *future.notes]
@@ -112,7 +121,7 @@ def write_simulation(
     blocks = (
         [future.calibrated]
         if future
-        else simulator.blocks(snapshots, seed, mobiles=mobiles, progress=progress)
+        else simulator.blocks(snapshots, seed, mobiles=mobiles, progress=progress, scheduler=scheduler)
     )
     summary, cells = Summary(scenario, snapshots), simulator.cell_table()
     is_ascii = all(

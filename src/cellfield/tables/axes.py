@@ -2,16 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import tzinfo
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from cellfield.arrays import Bools, Ints
 from cellfield.errors import InputError
+from cellfield.pools import Parts
 from cellfield.tables.headers import examples
+from cellfield.tables.pieces import Piece
 from cellfield.tables.source import Source
 from cellfield.tables.stamps import JOINER, parse_stamps
 from cellfield.tables.timeline import make_timeline
@@ -22,38 +24,22 @@ SPARSE_GRID_ALLOWED = 10_000_000
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summary|average|合计|总计|汇总):?")
 
 
-class Ids(NamedTuple):
-    """The time and cell codes of some rows, and whether those rows hold values or only blanks."""
-
-    time: Ints
-    cell: Ints
-    filled: bool
-
-
 class Axes:
     """The snapshots and cells that a set of rows spans. Titles, totals and footers belong to none.
 
     Attributes:
-        column_of: each cell code's place in `cells`, or -1.
-        rows_of: (time codes, 2) as `Timeline.rows`, or -1.
+        texts: the sorted texts of "time", "cell" and "text" in all pieces.
+        column_of: the place in `cells` of each text of a cell, or -1.
+        rows_of: (texts of times, 2) as `Timeline.rows`, or -1.
     """
 
-    def __init__(
-        self,
-        ids: Sequence[Ids],
-        stamps: list[str],
-        names: list[str],
-        source: Source,
-        zone: tzinfo | None,
-        notes: list[str],
-    ) -> None:
+    def __init__(self, pieces: Parts[Piece], source: Source, zone: tzinfo | None, notes: list[str]) -> None:
+        found = pieces.total(lambda piece: {kind: set(own) for kind, own in piece.texts.items()})
+        self.texts = texts = {kind: sorted(own) for kind, own in found.items()}
+        stamps, names = texts["time"], texts["cell"]
         is_cell = np.array([bool(name) and not _TOTAL.fullmatch(name) for name in names])
-        seen = np.zeros((2, len(stamps)), dtype=bool)
-        for time, cell, filled in ids:
-            time = _beside_valid(time, cell, is_cell)
-            # Most exports repeat a time in many rows on end.
-            seen[int(filled), np.concatenate([time[:1], time[1:][time[1:] != time[:-1]]])] = True
-        used = sorted(np.flatnonzero(seen.any(axis=0)), key=stamps.__getitem__)
+        seen = pieces.total(partial(_times_seen, texts, is_cell))
+        used = np.flatnonzero(seen.any(axis=0))
         parsed = parse_stamps([stamps[code] for code in used], source.day_first, notes)
         self.day_first = parsed.day_first
         times = {code: time for code, time in zip(used, parsed.values, strict=True) if time is not None}
@@ -62,13 +48,11 @@ class Axes:
         )
 
         is_time: Bools = np.isin(np.arange(len(stamps)), list(times))
-        n_rows = is_cell * sum(
-            np.bincount(_beside_valid(cell, time, is_time), minlength=len(names)) for time, cell, _ in ids
-        )
+        n_rows = is_cell * pieces.total(partial(_rows_per_cell, texts, is_time))
         present = {names[code] for code in np.flatnonzero(n_rows)}
         # One file may write 12 where another writes 12.0.
         merged = {name: name[:-2] for name in present if name.endswith(".0") and name[:-2] in present}
-        merged |= _respelt(ids, names, present, notes)
+        merged |= _respelt(pieces, present, notes)
         self.cells = _in_natural_order(present - set(merged))
         column = {name: number for number, name in enumerate(self.cells)}
         self.column_of = np.array([column.get(merged.get(name, name), -1) for name in names], dtype=np.int32)
@@ -78,13 +62,38 @@ class Axes:
         self.rows_of = np.full((len(stamps), 2), -1)
         self.rows_of[list(times)] = self.timeline.rows
         self.shape = (len(self.timeline.times), len(self.cells))
-        self.size = self.shape[0] * self.shape[1]
-        if self.size > min(MAX_CELL_SNAPSHOTS, max(SPARSE_GRID_ALLOWED, 100 * int(n_rows.sum()))):
+        size, spread = self.shape[0] * self.shape[1], f"{self.shape[0]:,} times and {self.shape[1]:,} cells"
+        if size > max(SPARSE_GRID_ALLOWED, 100 * int(n_rows.sum())):
             raise InputError(
-                f"{n_rows.sum():,} rows spread over {self.shape[0]:,} times and {self.shape[1]:,} cells. "
-                f"That is less than 1% full, or more than {MAX_CELL_SNAPSHOTS:,} in all. "
+                f"{n_rows.sum():,} rows spread over {spread}. That is less than 1% full. "
                 "Check --time and --cell."
             )
+        if size > MAX_CELL_SNAPSHOTS and pieces.pool.is_local:
+            raise InputError(
+                f"{spread} are more than the {MAX_CELL_SNAPSHOTS:,} cell-snapshots that one machine takes. "
+                "Use a cluster with --scheduler, or fewer weeks with --where."
+            )
+
+
+def _times_seen(texts: dict[str, list[str]], is_cell: Bools, piece: Piece) -> Bools:
+    """(2, texts of times) which stand beside a cell in a row of blanks, and in a row with values."""
+    seen, codes = np.zeros((2, len(texts["time"])), dtype=bool), piece.codes("time", texts)
+    is_cell = is_cell[piece.codes("cell", texts)]
+    for batch in piece.batches:
+        time = _beside_valid(batch.time, batch.cell, is_cell)
+        # Most exports repeat a time in many rows on end.
+        seen[int(bool(batch.values)), codes[np.concatenate([time[:1], time[1:][time[1:] != time[:-1]]])]] = (
+            True
+        )
+    return seen
+
+
+def _rows_per_cell(texts: dict[str, list[str]], is_time: Bools, piece: Piece) -> Ints:
+    codes, is_time = piece.codes("cell", texts), is_time[piece.codes("time", texts)]
+    counts = np.zeros(len(codes))
+    for batch in piece.batches:
+        counts += np.bincount(_beside_valid(batch.cell, batch.time, is_time), minlength=len(codes))
+    return np.bincount(codes, counts, len(texts["cell"])).astype(np.int64)
 
 
 def _check_times(unread: Iterable[str], any_read: bool, source: Source) -> None:
@@ -100,19 +109,25 @@ def _check_times(unread: Iterable[str], any_read: bool, source: Source) -> None:
         raise InputError(f'No row has both a time in "{source.time}" and a cell in "{source.cell}".')
 
 
-def _respelt(ids: Sequence[Ids], names: list[str], present: set[str], notes: list[str]) -> dict[str, str]:
+def _respelt(pieces: Parts[Piece], present: set[str], notes: list[str]) -> dict[str, str]:
     """Ids that are another id in a different case, unless the two mostly report side by side."""
     if len(set(map(str.casefold, present))) == len(present):
         return {}
     groups = defaultdict(list)
     for name in sorted(present):
         groups[name.casefold()].append(name)
-    doubtful = np.array([len(groups.get(name.casefold(), ())) > 1 for name in names])
-    times: dict[str, set[int]] = defaultdict(set)
-    for time, cell, _ in ids:
-        rows = pl.DataFrame({"cell": cell, "time": time}).filter(doubtful[cell])
-        for code, seen in rows.group_by("cell").agg("time").iter_rows():
-            times[names[code]].update(seen)
+    doubtful = {name for group in groups.values() if len(group) > 1 for name in group}
+
+    def times_of(piece: Piece) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = defaultdict(set)
+        chosen = np.array([name in doubtful for name in piece.texts["cell"]])
+        for batch in piece.batches:
+            rows = pl.DataFrame({"cell": batch.cell, "time": batch.time}).filter(chosen[batch.cell])
+            for code, seen in rows.group_by("cell").agg("time").iter_rows():
+                found[piece.texts["cell"][code]].update(map(piece.texts["time"].__getitem__, seen))
+        return found
+
+    times = pieces.total(times_of)
     merged = {
         other: first
         for first, *others in groups.values()

@@ -1,13 +1,15 @@
 """Ordered states from clusters of several KPIs."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from cellfield.arrays import Bools, Floats
+from cellfield.arrays import Bools, Floats, Ints
 from cellfield.errors import InputError
+from cellfield.slabs import Slabs
 from cellfield.tables.directions import find_directions, measures_availability
 from cellfield.tables.source import DEFAULT_STATES, Source
 
@@ -85,17 +87,15 @@ class Classifier(BaseModel):
 
 
 def fit_classifier(
-    kpis: Sequence[Floats], names: Sequence[str], loads: Floats | None, source: Source, notes: list[str]
+    kpis: Sequence[Slabs], names: Sequence[str], loads: Slabs | None, source: Source, notes: list[str]
 ) -> Classifier:
     """Cluster (T, N) KPIs by k-means, and order the clusters by how bad their KPIs are on average."""
     from sklearn.cluster import KMeans  # Slow to import, and rules do not need it.
 
     n_states = source.states or DEFAULT_STATES
-    known = np.flatnonzero(np.logical_and.reduce([np.isfinite(kpi) for kpi in kpis]))
-    if len(known) > SAMPLE_SIZE:
-        known = known[np.random.default_rng(0).choice(len(known), SAMPLE_SIZE, replace=False)]
-    values = np.column_stack([kpi.ravel()[known] for kpi in kpis]).astype(float)
-    load = None if loads is None else loads.ravel()[known]
+    places = _sample_of_known(kpis)
+    values = np.column_stack([kpi.take(*places) for kpi in kpis]).astype(float)
+    load = None if loads is None else loads.take(*places)
     _check_enough(values, names, n_states)
     worse = find_directions(values, names, load, source, notes)
     idle, _ = _idle_and_down(values, names, worse, load)
@@ -121,6 +121,27 @@ def fit_classifier(
         centres=centres.round(9).tolist(),
         descriptions=_describe([values[clusters.labels_ == cluster] for cluster in order], centres, scales),
     )
+
+
+def _sample_of_known(kpis: Sequence[Slabs]) -> tuple[Ints, Ints]:
+    """The rows and the cells of some places where every KPI is known."""
+
+    def known(*slabs: Floats) -> Ints:
+        return np.flatnonzero(np.logical_and.reduce([np.isfinite(slab) for slab in slabs]))
+
+    first, others = kpis[0], [kpi.parts for kpi in kpis[1:]]
+    starts = np.cumsum([0, *first.parts.each(lambda *slabs: len(known(*slabs)), *others)])
+    ranks = np.arange(min(starts[-1], SAMPLE_SIZE))
+    if starts[-1] > SAMPLE_SIZE:
+        ranks = np.random.default_rng(0).choice(starts[-1], SAMPLE_SIZE, replace=False)
+    within = [np.sort(ranks[(low <= ranks) & (ranks < high)]) - low for low, high in pairwise(starts)]
+    places = first.stacked(
+        lambda slab, own, rows, *rest: known(slab, *rest)[own] + rows.start * slab.shape[1],
+        within,
+        first.rows,
+        *others,
+    )
+    return np.divmod(places[np.argsort(np.argsort(ranks))], first.n_cells)
 
 
 def _check_enough(values: Floats, names: Sequence[str], n_states: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cellfield.slabs import Slabs, parts_or_none
 from cellfield.tables.clusters import Classifier
 from cellfield.tables.source import Source
 
@@ -21,10 +22,10 @@ class Observations:
         cells: the cells' ids as typed, sorted with the numbers in them by value.
         times: (T,) ascending datetime64[s], or int64 for a plain counter. Gaps have no entry.
         period: the commonest step of `times`, as timedelta64[s] or int; None for one snapshot.
-        labels: (T, N) int8, from 0 (good) to `n_states - 1` (bad), and -1 where unknown.
+        label_slabs, load_slabs: `labels` and `loads` where they are kept, which may be on a cluster.
+            `fit` and `Monitor` take them as states and loads, and then work there.
         state_names: a word or two for each state.
         state_descriptions: each state in terms of the KPIs.
-        loads: (T, N) float32, NaN where unknown; or None.
         sites: each cell's site, None where unknown; or None if the export has no site column.
         columns: the export's headers.
         notes: sentences on what was dropped or assumed.
@@ -36,10 +37,10 @@ class Observations:
     cells: tuple[str, ...]
     times: NDArray[Any]
     period: np.timedelta64 | int | None
-    labels: NDArray[np.int8]
+    label_slabs: Slabs
+    load_slabs: Slabs | None
     state_names: tuple[str, ...]
     state_descriptions: tuple[str, ...]
-    loads: NDArray[np.float32] | None
     sites: tuple[str | None, ...] | None
     columns: tuple[str, ...]
     notes: tuple[str, ...]
@@ -52,14 +53,24 @@ class Observations:
         return len(self.state_names)
 
     @cached_property
+    def labels(self) -> NDArray[np.int8]:
+        """(T, N) in this process: from 0 (good) to `n_states - 1` (bad), and -1 where unknown."""
+        return self.label_slabs.whole()
+
+    @cached_property
+    def loads(self) -> NDArray[np.float32] | None:
+        """(T, N) in this process, NaN where unknown; or None."""
+        return None if self.load_slabs is None else self.load_slabs.whole()
+
+    @cached_property
     def observed(self) -> int:
         """The number of cell-snapshots with a known state and, if there are loads, a known load."""
-        return self._count(self.labels != UNKNOWN)
+        return self._count_from(0)
 
     @cached_property
     def bad(self) -> int:
         """How many of the observed are in the worst state."""
-        return self._count(self.labels == self.n_states - 1)
+        return self._count_from(self.n_states - 1)
 
     def states(self) -> NDArray[np.float32]:
         """(T, N) labels as `cellfield.fit` takes them: float32, with NaN where unknown."""
@@ -67,10 +78,11 @@ class Observations:
         states[self.labels == UNKNOWN] = np.nan
         return states
 
-    def _count(self, chosen: NDArray[np.bool_]) -> int:
-        if self.loads is not None:
-            chosen &= np.isfinite(self.loads)
-        return int(np.count_nonzero(chosen))
+    def _count_from(self, state: int) -> int:
+        def count(labels: NDArray[np.int8], loads: NDArray[np.float32] | None) -> int:
+            return int(np.count_nonzero((labels >= state) & (loads is None or np.isfinite(loads))))
+
+        return self.label_slabs.parts.total(count, parts_or_none(self.load_slabs, self.label_slabs))
 
     def __repr__(self) -> str:
         return f"Observations({len(self.times)} snapshots, {len(self.cells)} cells, {self.n_states} states)"

@@ -1,19 +1,22 @@
 """Combining snapshots into longer ones. Columns are combined first, and rules then run on the results."""
 
 import re
+from functools import reduce
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from cellfield.arrays import Floats, Ints
 from cellfield.errors import InputError
+from cellfield.slabs import SLAB_VALUES, Slabs, runs
 from cellfield.tables.headers import examples, require, words
 from cellfield.tables.rows import Rows
 from cellfield.tables.source import Source
 from cellfield.tables.timeline import usual_step
 
-BLOCK_SIZE = 1 << 20
 _UNITS_S = {
     r"s|secs?|seconds?": 1,
     r"m|mins?|minutes?": 60,
@@ -73,12 +76,12 @@ def choose_methods(rows: Rows, source: Source, notes: list[str]) -> dict[str, st
 
 def resample(
     times: NDArray[Any],
-    raw: list[NDArray[Any]],
+    raw: list[Slabs],
     rows: Rows,
     methods: dict[str, str],
     length_s: int,
     texts: list[str],
-) -> tuple[NDArray[Any], dict[str, NDArray[Any]]]:
+) -> tuple[NDArray[Any], dict[str, Slabs]]:
     """The starts of the longer periods, and the outputs of the rules in them.
 
     A value is unknown if any part of it is missing: a sum over three quarters would pass for a quiet hour.
@@ -98,41 +101,54 @@ def resample(
         )
     starts_s, first = np.unique(times.astype(np.int64) // length_s * length_s, return_index=True)
     optional = {header for rule in rows.rules for header in rule.optional}
-    blocks = []
-    width = max(1, BLOCK_SIZE // len(times))
-    for start in range(0, raw[0].shape[1], width):
-        parts = [values[:, start : start + width] for values in raw]
-        known = [~np.isnan(part) for part in parts]
-        # Cells may report at different periods, and only in some hours of the day.
-        n_rows = np.add.reduceat(np.any(known, axis=0), first, dtype=np.int32)
-        most = n_rows.max(axis=0).clip(1)
-        n_expected = np.where((n_rows == most).sum(axis=0) > 1, most, length_s // step_s)
+    inputs, outputs, n_cells = rows.inputs, rows.outputs, raw[0].n_cells
+    # Each group of whole periods is combined by itself.
+    at_once = max(1, SLAB_VALUES // 4 // n_cells // (length_s // step_s))
+    groups = np.split(first, np.arange(at_once, len(first), at_once))
+    starts = [group - group[0] for group in groups]
+    leading, *others = (values.cut(runs([*first[::at_once], len(times)])) for values in raw)
+    n_rows = leading.map(_rows_in_periods, starts, *others)
+    # Cells may report at different periods, and only in some hours of the day.
+    most = reduce(np.maximum, n_rows.each(lambda counts: counts.max(axis=0))).clip(1)
+    is_usual = n_rows.total(lambda counts: (counts == most).sum(axis=0)) > 1
+    n_expected = np.where(is_usual, most, length_s // step_s)
+
+    def combined(counts: Ints, periods: Ints, *parts: Floats) -> dict[str, NDArray[Any]]:
         columns = []
-        for need, part, is_known in zip(rows.inputs, parts, known, strict=True):
-            n_known = np.add.reduceat(is_known, first, dtype=np.int32)
+        for need, part in zip(inputs, parts, strict=True):
             method = methods[need.header] if need.kind == "number" else "minimum"
-            if method in ("sum", "mean"):
-                combined = np.add.reduceat(np.where(is_known, part, 0), first)
-                combined /= n_known.clip(1) if method == "mean" else 1
-            else:
-                combined = (np.fmax if method == "maximum" else np.fmin).reduceat(part, first)
-            combined[n_known < (1 if need.header in optional else n_expected)] = np.nan
-            column = pl.Series(need.key, combined.ravel(), nan_to_null=True)
+            values = _combined(part, periods, method, 1 if need.header in optional else n_expected)
+            column = pl.Series(need.key, values.ravel(), nan_to_null=True)
             if need.kind == "text":
                 column = pl.Series(need.key, texts).gather(column.cast(pl.UInt32))
             columns.append(column.cast(pl.Int64).cast(pl.Datetime) if need.kind == "time" else column)
-        outputs = pl.DataFrame(columns).select(**rows.outputs)
-        is_absent = n_rows < n_expected
-        blocks.append(
-            {
-                output.name: np.where(
-                    is_absent,
-                    -1 if output.name == "label" else np.nan,
-                    output.to_numpy().reshape(is_absent.shape),
-                )
-                for output in outputs
-            }
-        )
+        return {
+            output.name: np.where(
+                counts < n_expected,
+                -1 if output.name == "label" else np.nan,
+                output.to_numpy().reshape(counts.shape),
+            )
+            for output in pl.DataFrame(columns).select(**outputs)
+        }
+
+    results, lengths = n_rows.map(combined, starts, leading, *others), list(map(len, groups))
     return starts_s.astype("datetime64[s]"), {
-        name: np.hstack([block[name] for block in blocks]) for name in rows.outputs
+        name: Slabs.joined(results.map(itemgetter(name)), lengths, n_cells) for name in outputs
     }
+
+
+def _rows_in_periods(leading: Floats, periods: Ints, *others: Floats) -> Ints:
+    present = np.any([~np.isnan(part) for part in (leading, *others)], axis=0)
+    return np.add.reduceat(present, periods, dtype=np.int32)
+
+
+def _combined(values: Floats, periods: Ints, method: str, n_needed: Ints | int) -> Floats:
+    """(periods, N) from the rows between the starts of `periods`; NaN where too few are known."""
+    known = ~np.isnan(values)
+    n_known = np.add.reduceat(known, periods, dtype=np.int32)
+    if method in ("sum", "mean"):
+        combined = np.add.reduceat(np.where(known, values, 0), periods)
+        combined /= n_known.clip(1) if method == "mean" else 1
+    else:
+        combined = (np.fmax if method == "maximum" else np.fmin).reduceat(values, periods)
+    return np.where(n_known < n_needed, np.nan, combined)

@@ -12,6 +12,7 @@ from cellfield.arrays import Bools, Floats, Ints
 from cellfield.errors import InputError
 from cellfield.estimation import Fit
 from cellfield.model import Model
+from cellfield.slabs import Slabs
 from cellfield.whatif.hours import Hours
 from cellfield.whatif.reference import Reference, busy_hour, hourly_means, outdated_cells
 
@@ -127,7 +128,11 @@ class Basis:
 
 
 def basis_of(
-    source: Fit | Model, loads: Floats, labels: Ints | None, times: NDArray[Any], seed: int = 0
+    source: Fit | Model,
+    loads: Floats | Slabs,
+    labels: Ints | Slabs | None,
+    times: NDArray[Any],
+    seed: int = 0,
 ) -> Basis | Refusal:
     """From a fit or a given model of two states, and its history.
 
@@ -137,9 +142,11 @@ def basis_of(
         times: (T,) datetime64, or any numbers.
     """
     model = source.model if isinstance(source, Fit) else source
-    if model.n_states > 2 or (labels is not None and labels.max() > 1):
+    loads, labels = Slabs.of(loads), None if labels is None else Slabs.of(labels)
+    seen, worst = loads.extremes().astype(np.float32), labels.extremes()[1] if labels else np.zeros(1)
+    if model.n_states > 2 or worst.max() > 1:
         raise InputError("Stress needs a model of two states. Fit the worst state against all the others.")
-    if refusal := _refusal(source, loads):
+    if refusal := _refusal(source, seen):
         return refusal
     reference, rows = busy_hour(loads, times)
     counted = np.asarray(~np.isnan(reference.loads).all(axis=0)) & ~outdated_cells(loads, labels, times)
@@ -154,20 +161,20 @@ def basis_of(
         across = np.broadcast_to(model.coupling, model.network.n_edges)[~model.network.within_site]
         spreads, doubt = bool(across.sum() > 0), ""
     if labels is not None:
-        counted &= labels.max(axis=0) >= 0
+        counted &= worst >= 0
         if not counted.any():
             return Refusal("No cell has both a known state and a load in the busy hour.")
-        known = np.where(np.isnan(loads[rows]) | (labels[rows] < 0), np.nan, labels[rows])
+        states = labels.take(rows)
+        known = np.where(np.isnan(loads.take(rows)) | (states < 0), np.nan, states)
         shift = _anchor(Hours(model, reference.loads, counted, spreads, seed), known)
         model, *plausible = (each.replace(intercept=each.intercept + shift) for each in (model, *plausible))
-    seen = np.stack([np.fmin.reduce(loads), np.fmax.reduce(loads)]).astype(np.float32)
     return Basis(
         model, tuple(plausible), spreads, reference, counted, seen, hourly_means(loads, times), doubt
     )
 
 
-def _refusal(source: Fit | Model, loads: Floats) -> Refusal | None:
-    if np.isnan(loads).all():
+def _refusal(source: Fit | Model, loads_seen: Floats) -> Refusal | None:
+    if np.isnan(loads_seen).all():
         return NO_LOAD
     if isinstance(source, Fit):
         sensitivity = source.sensitivity
@@ -178,7 +185,7 @@ def _refusal(source: Fit | Model, loads: Floats) -> Refusal | None:
         low = high = float(np.mean(source.sensitivity)) + source.neighbour_sensitivity
     if low <= 0:
         return _FALLING if high < 0 else _FLAT
-    return _NEGATIVE_LOAD if np.nanmin(loads) < 0 else None
+    return _NEGATIVE_LOAD if np.nanmin(loads_seen) < 0 else None
 
 
 def _anchor(hours: Hours, bad: Floats) -> float:

@@ -1,5 +1,6 @@
 """The loads that every what-if starts from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cellfield.arrays import Bools, Floats, Ints
+from cellfield.slabs import Slabs
 
 _MAX_ROWS = 32
 _HOURS_PER_DAY = 24
@@ -39,13 +41,12 @@ class Reference:
         return f"the busy hour ({self.hour:02d}:00)" if self.busy else f"the hour from {self.hour:02d}:00"
 
 
-def busy_hour(loads: Floats, times: NDArray[Any]) -> tuple[Reference, Ints]:
+def busy_hour(loads: Slabs, times: NDArray[Any]) -> tuple[Reference, Ints]:
     """The hour of the day with the highest mean network load, and its R rows of the (T, N) `loads`."""
-    known = ~np.isnan(loads)
-    counts = known.sum(axis=1)
+    counts = _known_counts(loads)
     # The few cells of a mostly blank snapshot say little about the network's load.
     rows = np.flatnonzero(counts >= np.median(counts[counts > 0]) / 2)
-    levels = loads.sum(axis=1, where=known, dtype=float)[rows] / counts[rows]
+    levels = loads.stacked(lambda slab: np.nansum(slab, axis=1, dtype=float))[rows] / counts[rows]
     hours = _hours(times[rows])
     if np.ptp(hours):
         hour = int(max(np.unique(hours), key=lambda each: levels[hours == each].mean()))
@@ -53,33 +54,37 @@ def busy_hour(loads: Floats, times: NDArray[Any]) -> tuple[Reference, Ints]:
     else:
         hour, busy = None, levels >= np.quantile(levels, 1 - 1 / _HOURS_PER_DAY)
     rows, level = rows[busy], levels[busy].mean()
-    means = _known_mean(loads[rows])
+    means = _known_mean(loads, rows)
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MAX_ROWS)).round().astype(int)]
-    filled = np.where(known[rows], loads[rows], means).astype(np.float32)
+    seen = loads.take(rows)
+    filled = np.where(np.isnan(seen), means, seen).astype(np.float32)
     return Reference(filled, hour, float(levels.max() / level - 1) if level > 0 else 0.0), rows
 
 
-def outdated_cells(loads: Floats, labels: Ints | None, times: NDArray[Any]) -> Bools:
+def outdated_cells(loads: Slabs, labels: Slabs | None, times: NDArray[Any]) -> Bools:
     """(N,) cells that their history no longer describes: they have stopped reporting, or have been cured."""
-    known = ~np.isnan(loads)
-    rows = np.flatnonzero(known.sum(axis=1) >= known.sum(axis=1).max() / 2)
+    counts = _known_counts(loads)
+    rows = np.flatnonzero(counts >= counts.max() / 2)
     if len(rows) < 4 * _HOURS_PER_DAY:
         return np.zeros(loads.shape[1], dtype=bool)
     rows = rows[np.argsort(times[rows], kind="stable")]
-    gone = np.asarray(~known[rows[-len(rows) // 4 :]].any(axis=0))
+    gone = np.isnan(_known_mean(loads, rows[-len(rows) // 4 :]))
     if labels is None or times.dtype.kind != "M" or times[rows[-1]] - times[rows[0]] < 2 * _WEEK:
         return gone
     recent = times > times[rows[-1]] - _WEEK
-    before, lately = (np.sum(labels[part] > 0, axis=0) for part in (~recent, recent))
+    before, lately = (
+        _cell_sums(labels, np.flatnonzero(part), lambda some: some > 0) for part in (~recent, recent)
+    )
     # The other cells say how much of their earlier congestion a week like the last one brings.
     expected = before * (lately.sum() - lately) / np.maximum(before.sum() - before, 1)
     return np.asarray(gone | ((lately == 0) & (expected >= _CURED_EVENTS)))
 
 
-def hourly_means(loads: Floats, times: NDArray[Any]) -> Floats:
+def hourly_means(loads: Slabs, times: NDArray[Any]) -> Floats:
     """(24, N) each cell's mean load by hour of the day, NaN where unseen; (0, N) with no hours."""
     hours = _hours(times)
-    means = [_known_mean(loads[hours == hour]) for hour in range(_HOURS_PER_DAY if np.ptp(hours) else 0)]
+    seen = range(_HOURS_PER_DAY if np.ptp(hours) else 0)
+    means = [_known_mean(loads, np.flatnonzero(hours == hour)) for hour in seen]
     return np.array(means, np.float32).reshape(-1, loads.shape[1])
 
 
@@ -89,6 +94,18 @@ def _hours(times: NDArray[Any]) -> Ints:
     return np.asarray(times.astype("datetime64[h]").astype(int) % _HOURS_PER_DAY)
 
 
-def _known_mean(loads: Floats) -> Floats:
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.nansum(loads, axis=0, dtype=float) / (~np.isnan(loads)).sum(axis=0))
+def _known_counts(loads: Slabs) -> Ints:
+    return loads.stacked(lambda slab: np.count_nonzero(~np.isnan(slab), axis=1))
+
+
+def _known_mean(loads: Slabs, rows: Ints) -> Floats:
+    sums, counts = _cell_sums(loads, rows, lambda some: np.stack([np.nan_to_num(some), ~np.isnan(some)]))
+    return np.asarray(sums / np.where(counts, counts, np.nan))
+
+
+def _cell_sums(values: Slabs, rows: Ints, terms: Callable[[Any], Any]) -> Floats:
+    """(..., N) the sums of (..., rows, N) terms over some rows."""
+    chosen = np.isin(np.arange(len(values)), rows)
+    return values.parts.total(
+        lambda slab, run: np.asarray(terms(slab[chosen[run]]).sum(axis=-2, dtype=float)), values.rows
+    )

@@ -1,0 +1,22 @@
+"""Where work runs: on this process's threads, or on a Dask cluster."""
+
+from typing import Any
+
+from cellfield.errors import InputError
+from cellfield.pools.parts import HERE, Parts, Pool
+
+__all__ = ["HERE", "Parts", "Pool", "pool_at"]
+
+
+def pool_at(scheduler: Any) -> Pool:
+    """The pool behind a Dask scheduler's address or client. None is this process, and a pool is itself."""
+    if scheduler is None or isinstance(scheduler, Pool):
+        return scheduler or HERE
+    try:
+        from cellfield.pools.cluster import Cluster
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'--scheduler needs Dask, and "{error.name}" is not installed. Install cellfield with its '
+            '"cluster" extra, as in: pip install ".[cluster]"'
+        ) from None
+    return Cluster(scheduler)
