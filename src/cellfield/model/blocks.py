@@ -32,6 +32,13 @@ def for_blocks(work: Callable[[slice], None], n_rows: int, size: int) -> None:
         pass
 
 
+def empty_vectors(*shape: int) -> Floats:
+    """Float32 (*shape, WIDTH) for random access, in which no vector straddles two cache lines."""
+    size = int(np.prod(shape)) * WIDTH
+    spare = np.empty(size + WIDTH, np.float32)
+    return spare[-spare.ctypes.data // 4 % WIDTH :][:size].reshape(*shape, WIDTH)
+
+
 def _filled(count: int) -> Ints:
     return np.arange(count + -count % WIDTH) % count
 

@@ -68,16 +68,14 @@ class Couplings:
         # the one before it.
         numbers = np.arange(network.n_nodes)
         nodes = np.lexsort((numbers * 0.6180339887 % 1, network.degrees, stretches))
-        degrees = network.degrees[nodes]
-        starts = np.concatenate([[0], np.cumsum(degrees)])
-        slots = np.arange(starts[-1]) + np.repeat(adjacency.starts[nodes] - starts[:-1], degrees)
+        starts, slots = gather_slots(adjacency.starts, nodes)
         weights = 2 * self.values[adjacency.edges[slots]]
         return Schedule(
             nodes.astype(np.uint32),
             starts.astype(np.uint32),
             adjacency.nodes[slots].astype(np.uint32),
             weights.astype(np.float32),
-            np.bincount(np.repeat(numbers, degrees), weights, network.n_nodes).astype(np.float32),
+            np.bincount(np.repeat(numbers, np.diff(starts)), weights, network.n_nodes).astype(np.float32),
         )
 
     @cached_property
@@ -97,6 +95,13 @@ class Couplings:
     def turns(self) -> Ints:
         """The turns of one sweep."""
         return np.arange(self.network.n_nodes, dtype=np.uint32)
+
+
+def gather_slots(starts: Ints, nodes: Ints) -> tuple[Ints, Ints]:
+    """For the neighbour lists of some nodes, laid end to end: (n + 1,) their starts, and the old slots."""
+    degrees = starts[1:][nodes] - starts[nodes]
+    new_starts = np.append(0, np.cumsum(degrees))
+    return new_starts, np.arange(new_starts[-1]) + np.repeat(starts[nodes] - new_starts[:-1], degrees)
 
 
 def sweep_block(

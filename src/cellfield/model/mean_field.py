@@ -11,6 +11,7 @@ import numpy as np
 
 from cellfield.arrays import Floats, Ints
 from cellfield.compute import kernel
+from cellfield.model.blocks import empty_vectors
 from cellfield.model.gibbs import Couplings
 from cellfield.model.pieces import tiles
 from cellfield.model.shock import over_shock, over_shock_broadly
@@ -85,7 +86,7 @@ class BeliefPropagation:
         """
         plan, (n_nodes, steps, lanes) = self._plan, fields.shape
         result = np.empty((n_nodes, steps + 1, lanes), np.float32)
-        messages = _aligned((len(plan.gains), steps, WIDTH))
+        messages = empty_vectors(len(plan.gains), steps)
         for lane in range(0, lanes, WIDTH):
             if start is None:
                 messages.fill(1)
@@ -95,13 +96,6 @@ class BeliefPropagation:
                 messages[:] = weights[:, 1:] / weights[:, :1]
             _propagate(plan, fields, lane, messages, (0,) * steps, result)
         return result
-
-
-def _aligned(shape: tuple[int, ...]) -> Floats:
-    """An empty float32 array in which no vector straddles two cache lines."""
-    size = int(np.prod(shape))
-    spare = np.empty(size + WIDTH, np.float32)
-    return spare[-spare.ctypes.data // 4 % WIDTH :][:size].reshape(shape)
 
 
 @kernel

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra, reverse_cuthill_mckee
 
 from cellfield.arrays import Bools, Floats, Ints
-from cellfield.model.gibbs import Couplings
+from cellfield.model.gibbs import Couplings, gather_slots
 from cellfield.network import Network
 from cellfield.seeds import generator
 
@@ -38,12 +38,18 @@ def tiles(network: Network, size: int) -> Ints:
 
 def widen(network: Network, region: Bools, hops: int) -> Bools:
     """(N,) the nodes within so many hops of a region."""
-    first, second = network.edges.T
+    region, front = region.copy(), np.flatnonzero(region)
     for _ in range(hops):
-        touched = region[first] | region[second]
-        region = region.copy()
-        region[network.edges[touched]] = True
+        around = neighbours_of(network, front)
+        front = np.unique(around[~region[around]])
+        region[front] = True
     return region
+
+
+def neighbours_of(network: Network, nodes: Ints) -> Ints:
+    """The neighbours of each of these nodes in turn."""
+    starts, neighbours, _ = network.adjacency
+    return neighbours[gather_slots(starts, nodes)[1]]
 
 
 class Piece:
@@ -53,17 +59,20 @@ class Piece:
         network = whole.network
         numbers = np.full(network.n_nodes, -1, np.int32)
         numbers[nodes] = np.arange(len(nodes))
-        ends = numbers[network.edges]
+        starts, _, edges = network.adjacency
+        # A small piece of a large network looks at its own edges only.
+        small = 8 * len(nodes) < network.n_nodes
+        touching = np.unique(edges[gather_slots(starts, nodes)[1]]) if small else slice(None)
+        edges, values = network.edges[touching], whole.values[touching]
+        ends = numbers[edges]
         inside = ends >= 0
         within, border = inside[:, 0] & inside[:, 1], inside[:, 0] ^ inside[:, 1]
         self.nodes = nodes
         names = tuple(network.names[node] for node in nodes.tolist())
-        self.couplings = Couplings(Network(ends[within], names), whole.values[within])
-        self._outside = network.edges[border][~inside[border]]
+        self.couplings = Couplings(Network(ends[within], names), values[within])
+        self._outside = edges[border][~inside[border]]
         places = ends[border].max(axis=1), np.arange(len(self._outside))
-        self._border = sparse.csr_array(
-            (whole.values[border], places), shape=(len(nodes), len(self._outside))
-        )
+        self._border = sparse.csr_array((values[border], places), shape=(len(nodes), len(self._outside)))
 
     def border_fields(self, labels: Ints, n_states: int) -> Floats:
         """(n, q - 1, ...) step fields that the nodes outside exert, given (N, ...) labels of all nodes."""

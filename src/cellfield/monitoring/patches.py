@@ -4,8 +4,13 @@ import numpy as np
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.compute import kernel
+from cellfield.model.blocks import empty_vectors
+from cellfield.model.gibbs import gather_slots
+from cellfield.model.pieces import band_order
 from cellfield.network import Network
-from cellfield.vectors.simd import WIDTH, convert, load, store
+from cellfield.network.graph import Adjacency
+from cellfield.vectors.simd import WIDTH, convert, load, store, where
+from cellfield.vectors.vector_math import log
 
 # Every node is the centre of patches of these sizes.
 _SMALL_SIZES = (2, 3, 5, 8, 12, 16, 20, 25, 32)
@@ -16,6 +21,12 @@ _DIFFUSION_STEPS = 6
 _MOST_OF_NETWORK = 0.6
 # Extra log-odds at which each patch's cumulant function is taken. It is interpolated between them.
 _TILTS = (0.6, 1.4, 2.5, 4.0, 7.0, 12.0)
+# A node's row of the table holds its excess and variance, then the excess and divergence that each tilt
+# gives. Its events come last. Here are each column's number, its tilt, and e^tilt - 1.
+_COLUMN_TILTS = np.pad(np.repeat(_TILTS, 2), 2)
+_COLUMNS = np.array([np.arange(WIDTH), _COLUMN_TILTS, np.expm1(_COLUMN_TILTS)], np.float32)
+# Patches whose sums wait together in the cache.
+_BATCH = 256
 # One bad cell makes no region, however seldom it is bad. That is the business of worst-cell lists.
 _MOST_FOR_ONE = 1.0
 
@@ -29,8 +40,10 @@ class Patches:
     """
 
     def __init__(self, network: Network) -> None:
-        starts, neighbours, _ = network.adjacency
-        graph, n_nodes = (starts.astype(np.int64), neighbours.astype(np.int32)), network.n_nodes
+        # Inside, nodes go by their place in an order that keeps a patch close together in memory.
+        self._network, self._order, n_nodes = network, band_order(network), network.n_nodes
+        starts, neighbours, _ = self._by_place()
+        graph = starts, neighbours, np.argsort(self._order)
         largest = max(int(_MOST_OF_NETWORK * n_nodes), 1)
         levels = [(np.array(_SMALL_SIZES), 1, _DIFFUSION_STEPS)]
         while levels[-1][0][-1] < largest:
@@ -47,8 +60,8 @@ class Patches:
             sizes.append(ends[chain, column])
             weights.append(_size_weight(sizes[-1]) / len(chains))
             offset += chains.size
-        self._network, self._graph, self.sizes = network, graph, np.concatenate(sizes)
-        self._chains = np.concatenate(members), np.concatenate(firsts), self.sizes
+        self.sizes: Ints = np.concatenate(sizes)
+        self._chains = np.concatenate(members), np.concatenate(firsts).astype(np.uint32), self.sizes
         prior = np.concatenate(weights)
         self.log_prior: Floats = np.log(prior / prior.sum()).astype(np.float32)
 
@@ -58,18 +71,18 @@ class Patches:
     def nodes(self, patch: int) -> Ints:
         """The nodes of one patch, from its centre outward."""
         members, firsts, sizes = self._chains
-        return members[firsts[patch] : firsts[patch] + sizes[patch]].astype(np.int64)
+        return np.asarray(self._order[members[firsts[patch] : firsts[patch] + sizes[patch]]], np.int64)
 
     def sums(self, values: Floats | Bools) -> Floats:
         """(P,) each patch's sum of (N,) values."""
         sums = np.empty(len(self), np.float32)
-        _sum_chains(*self._chains, np.ascontiguousarray(values, np.float32), sums)
+        _sum_chains(*self._chains, np.asarray(values, np.float32).take(self._order), sums)
         return sums
 
     def edge_sums(self, values: Floats) -> Floats:
         """(P,) each patch's sum of (E,) values over the edges inside it."""
-        sums = np.empty(len(self), np.float32)
-        _sum_edges(*self._chains, *self._graph, values[self._network.adjacency.edges].astype(float), sums)
+        sums, (starts, neighbours, edges) = np.empty(len(self), np.float32), self._by_place()
+        _sum_edges(*self._chains, starts, neighbours, values[edges].astype(float), sums)
         return sums
 
     def divergences(self, events: Floats, chances: Floats) -> tuple[Floats, Floats]:
@@ -81,17 +94,21 @@ class Patches:
         Args:
             events, chances: (K, N) what happened and its chance, both zero where unknown.
         """
-        table = np.zeros((WIDTH, events.shape[1]), np.float32)
-        table[0], table[1] = (events - chances).sum(axis=0), (chances * (1 - chances)).sum(axis=0)
-        table[-1] = events.sum(axis=0)
-        for index, tilt in enumerate(_TILTS, 1):
-            norm = 1 + chances * float(np.expm1(tilt))
-            tilted = chances * float(np.exp(tilt)) / norm
-            table[2 * index] = (tilted - chances).sum(axis=0)
-            table[2 * index + 1] = (tilt * tilted - np.log(norm)).sum(axis=0)
+        events, chances = (
+            np.asarray(each, np.float32).take(self._order, axis=1) for each in (events, chances)
+        )
+        table = empty_vectors(len(self._order))
+        _tabulate(events, chances, table)
         excess, divergence = np.empty((2, len(self)), np.float32)
-        _diverge(*self._chains, np.ascontiguousarray(table.T), excess, divergence)
+        _diverge(*self._chains, table, excess, divergence)
         return excess, divergence
+
+    def _by_place(self) -> Adjacency:
+        starts, neighbours, edges = self._network.adjacency
+        new_starts, slots = gather_slots(starts, self._order)
+        return Adjacency(
+            new_starts, np.argsort(self._order).astype(np.uint32)[neighbours[slots]], edges[slots]
+        )
 
 
 def _size_weight(sizes: Ints) -> Floats:
@@ -105,8 +122,8 @@ def _sum_chains(members: Ints, firsts: Ints, sizes: Ints, values: Floats, sums: 
     for patch in range(len(sums)):
         if patch and firsts[patch] != firsts[patch - 1]:
             running, done = np.float32(0), 0
-        for node in members[firsts[patch] + done : firsts[patch] + sizes[patch]]:
-            running += values[node]
+        for member in range(np.uint64(firsts[patch] + done), np.uint64(firsts[patch] + sizes[patch])):
+            running += values[members[member]]
         sums[patch], done = running, sizes[patch]
 
 
@@ -126,40 +143,58 @@ def _sum_edges(
 
 
 @kernel
-def _diverge(
-    members: Ints, firsts: Ints, sizes: Ints, table: Floats, excess: Floats, divergence: Floats
-) -> None:
-    """A node's row holds its excess and variance, then the excess and divergence that each tilt gives.
-
-    Its events come last.
-    """
-    sums, running, done = np.empty((1, WIDTH), np.float32), convert(0, np.float32), 0
-    for patch in range(len(excess)):
-        if patch and firsts[patch] != firsts[patch - 1]:
-            running, done = convert(0, np.float32), 0
-        for node in members[firsts[patch] + done : firsts[patch] + sizes[patch]]:
-            running += load(table, (np.int64(node), 0))
-        store(sums, (0, 0), running)
-        seen, done = sums[0, 0], sizes[patch]
-        excess[patch] = seen
-        if seen <= 0:
-            divergence[patch] = seen * seen / (2 * sums[0, 1] + 1e-6)
-            continue
-        column = 2
-        while column < 2 * len(_TILTS) and sums[0, column] < seen:
-            column += 2
-        # The divergence's root is nearly linear in the excess.
-        below = sums[0, column - 2] if column > 2 else 0.0
-        low = np.sqrt(max(sums[0, column - 1], 0.0)) if column > 2 else 0.0
-        high = np.sqrt(max(sums[0, column + 1], 0.0))
-        way = min((seen - below) / max(sums[0, column] - below, 1e-9), 1.0)
-        divergence[patch] = (low + way * (high - low)) ** 2
-        if sums[0, WIDTH - 1] < 2:
-            divergence[patch] = min(divergence[patch], _MOST_FOR_ONE)
+def _tabulate(events: Floats, chances: Floats, table: Floats) -> None:
+    column, tilt, growth = load(_COLUMNS, (0, 0)), load(_COLUMNS, (1, 0)), load(_COLUMNS, (2, 0))
+    is_even = (convert(column, np.int32) & 1) == 0
+    for node in range(len(table)):
+        row = convert(0, np.float32)
+        for step in range(len(events)):
+            event, chance = events[step, node], chances[step, node]
+            norm = 1 + chance * growth
+            tilted = chance * (1 + growth) / norm
+            terms = where(is_even, tilted - chance, tilt * tilted - log(norm))
+            terms = where(column == 0, event - chance, where(column == 1, chance * (1 - chance), terms))
+            row += where(column == WIDTH - 1, event, terms)
+        store(table, (node, 0), row)
 
 
 @kernel
-def _grow(starts: Ints, neighbours: Ints, length: int, spacing: int, steps: int) -> tuple[Ints, Ints]:
+def _diverge(
+    members: Ints, firsts: Ints, sizes: Ints, table: Floats, excess: Floats, divergence: Floats
+) -> None:
+    batch, running, done = np.empty((_BATCH, WIDTH), np.float32), convert(0, np.float32), 0
+    zero = np.float32(0)
+    for start in range(0, len(excess), _BATCH):
+        count = min(_BATCH, len(excess) - start)
+        for patch in range(start, start + count):
+            if patch and firsts[patch] != firsts[patch - 1]:
+                running, done = convert(0, np.float32), 0
+            for member in range(np.uint64(firsts[patch] + done), np.uint64(firsts[patch] + sizes[patch])):
+                running += load(table, (members[member], 0))
+            store(batch, (patch - start, 0), running)
+            done = sizes[patch]
+        # Apart from the sums and free of branches, since no processor can guess the sign of an excess.
+        for index in range(count):
+            row, place = np.uint64(index), np.uint64(start + index)
+            seen, below, low, above, high = batch[row, 0], zero, zero, batch[row, 2], batch[row, 3]
+            for column in range(4, 2 * len(_TILTS) + 2, 2):
+                further, rate, passed = batch[row, column], batch[row, column + 1], above < seen
+                below, low = above if passed else below, high if passed else low
+                above, high = further if passed else above, rate if passed else high
+            # The divergence's root is nearly linear in the excess.
+            low, high = np.sqrt(max(low, zero)), np.sqrt(max(high, zero))
+            root = low + (high - low) * min(
+                (seen - below) / max(above - below, np.float32(1e-9)), np.float32(1)
+            )
+            rising = min(root * root, np.float32(_MOST_FOR_ONE if batch[row, WIDTH - 1] < 2 else np.inf))
+            falling = seen * seen / (np.float32(2) * batch[row, 1] + np.float32(1e-6))
+            excess[place], divergence[place] = seen, rising if seen > 0 else falling
+
+
+@kernel
+def _grow(
+    starts: Ints, neighbours: Ints, centres: Ints, length: int, spacing: int, steps: int
+) -> tuple[Ints, Ints]:
     """(centres, length) chains and their true lengths. No centre is among an earlier one's first `spacing`.
 
     Hops alone order nodes coarsely. `steps` of a lazy random walk from the centre sort them by how many
@@ -169,7 +204,7 @@ def _grow(starts: Ints, neighbours: Ints, length: int, spacing: int, steps: int)
     place, queue = np.full(n_nodes, -1, np.int64), np.empty(reach, np.int64)
     covered = np.zeros(n_nodes, np.bool_)
     chains, lengths, count = np.zeros(64 * length, np.uint32), np.zeros(n_nodes, np.int64), 0
-    for centre in range(n_nodes):
+    for centre in centres:
         if covered[centre]:
             continue
         queue[0], place[centre], found, head = centre, 0, 1, 0

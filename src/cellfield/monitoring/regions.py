@@ -1,14 +1,15 @@
 """How unlikely each patch's excess of bad cells is under the coupled model, and which cells to name."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, logit
 
 from cellfield.arrays import Bools, Floats, Ints
+from cellfield.compute import kernel
 from cellfield.model import Model
+from cellfield.model.pieces import widen
 from cellfield.monitoring.patches import Patches
 
 # Coupling lowers a patch's divergence by a factor that varies with load. On average the factor is the patch's
@@ -25,24 +26,22 @@ _FADING = 0.93
 
 
 class Regions:
-    """The patches of a model's network."""
+    """The patches of a model's network. A pickle holds them, since they are slow to build."""
 
     def __init__(self, model: Model) -> None:
         self.model, self.patches, self._neighbours = model, Patches(model.network), model.network.matrix
-
-    @cached_property
-    def _cohesion(self) -> Floats:
-        """(P,) the energy that a patch's own edges gain per squared excess, in mean-field theory."""
-        inside = self.patches.edge_sums(np.broadcast_to(self.model.coupling, self.model.network.n_edges))
-        return np.asarray(_COHESION * inside / self.patches.sizes**2 / (self.model.n_states - 1), np.float32)
+        inside = self.patches.edge_sums(np.broadcast_to(model.coupling, model.network.n_edges))
+        # The energy that each patch's own edges gain per squared excess, in mean-field theory.
+        self._cohesion = (_COHESION * inside / self.patches.sizes**2 / (model.n_states - 1)).astype(
+            np.float32
+        )
 
     def deviations(self, events: Floats, chances: Floats, inflation: Floats) -> Floats:
         """(P,) normal scores of the excess, from (q - 1, N) events and chances, zero where unknown."""
         excess, independent = self.patches.divergences(events, chances)
-        coupled = independent - self._cohesion * excess**2
-        independent /= inflation
-        np.clip(coupled, _LEAST * independent, _MOST * independent, out=coupled)
-        return np.asarray(np.copysign(np.sqrt(2 * coupled), excess))
+        scores = np.empty_like(excess)
+        _score(excess, independent, self._cohesion, np.asarray(inflation, np.float32), scores)
+        return scores
 
     def evidence(self, deviations: Floats) -> Floats:
         """(P,) the log of each patch's prior times its likelihood ratio for a fault."""
@@ -51,12 +50,13 @@ class Regions:
 
     def membership(self, evidence: Floats) -> Floats:
         """(N,) each node's chance of being in the fault, among the patches that overlap the likeliest."""
-        likely = np.flatnonzero(evidence > evidence.max() - 7)
+        top = evidence.max()
+        likely = np.flatnonzero(evidence > top - 7)
         likely = likely[np.argsort(-evidence[likely], kind="stable")[:_LIKELY_PATCHES]]
         best, chances = np.zeros((2, self.model.network.n_nodes))
         best[self.patches.nodes(likely[0])] = 1
         total = 0.0
-        for patch, weight in zip(likely.tolist(), np.exp(evidence[likely] - evidence.max()), strict=True):
+        for patch, weight in zip(likely.tolist(), np.exp(evidence[likely] - top), strict=True):
             if best[nodes := self.patches.nodes(patch)].any():
                 chances[nodes] += weight
                 total += weight
@@ -70,18 +70,19 @@ class Regions:
             (values[:, inside].sum() + 0.5) / (values[:, inside].size + 1) for values in (events, chances)
         )
         tilt = float(np.clip(logit(seen) - logit(expected), 0.5, 4))
-        own = (tilt * events - np.log1p(chances * np.expm1(tilt))).mean(axis=0)
-        belief, prior = membership, logit(membership.clip(0.12, 0.8))
+        belief, degrees = membership, self.model.network.degrees
         for _ in range(_REFINEMENTS):
-            around = self._neighbours @ (2 * belief - 1) / np.maximum(self.model.network.degrees, 1)
-            belief = expit(prior + 0.8 * own + 2.5 * around) * self.near(belief > 0.5, inside)
+            near = np.flatnonzero(self.near(belief > 0.5, inside))
+            own = (tilt * events[:, near] - np.log1p(chances[:, near] * np.expm1(tilt))).mean(axis=0)
+            around = (2 * (self._neighbours[near] @ belief) - degrees[near]) / np.maximum(degrees[near], 1)
+            belief = np.zeros_like(belief)
+            belief[near] = expit(logit(membership[near].clip(0.12, 0.8)) + 0.8 * own + 2.5 * around)
         nodes = np.flatnonzero(chosen if (chosen := among & (belief > 0.45)).any() else among & inside)
         return nodes[np.argsort(-(belief[nodes] + events[-1, nodes]).round(2), kind="stable")]
 
     def near(self, region: Bools, also: Bools | bool = False) -> Bools:
         """(N,) a region and its neighbours."""
-        region = region | also
-        return np.asarray(region | (self._neighbours @ region > 0))
+        return widen(self.model.network, region | also, 1)
 
     def groups(self, nodes: Ints) -> Ints:
         """A number for each of these nodes, shared by those that steps of one or two edges join."""
@@ -130,6 +131,17 @@ class Moments:
         # A level that lasts a day under hourly noise hardly shows at one lag. One series tells little of it.
         lasting = max(float(np.median(self.long_products / (self.squares + 3))), 0)
         return np.asarray(np.minimum((1 - correlation) / (1 + correlation), 1 / (1 + 2 * lasting)))
+
+
+@kernel
+def _score(excess: Floats, independent: Floats, cohesion: Floats, inflation: Floats, scores: Floats) -> None:
+    for patch in range(len(scores)):
+        coupled, usual = (
+            independent[patch] - cohesion[patch] * excess[patch] ** 2,
+            independent[patch] / inflation[patch],
+        )
+        size = np.sqrt(2 * min(max(coupled, _LEAST * usual), _MOST * usual))
+        scores[patch] = -size if excess[patch] < 0 else size
 
 
 def log_total(evidence: Floats) -> float:
