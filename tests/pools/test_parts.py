@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+from cellfield import InputError
+from cellfield.pools import HERE, Parts, cluster, pool_at
+from cellfield.slabs import Slabs
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def pool(request):
+    return HERE if request.param == "threads" else pool_at(request.getfixturevalue("client"))
+
+
+def kept(pool, values):
+    return Parts(pool, pool.keep(lambda value: value, [(value,) for value in values], spread=True))
+
+
+@pytest.mark.parametrize("count", [1, 8, 9, 70])
+def test_totals_keep_their_order_and_every_term(pool, count):
+    found = kept(pool, range(count)).total(lambda n: (n, [n], {n % 3: 1}, {n // 2}))
+    thirds = {rest: len(range(rest, count, 3)) for rest in range(min(count, 3))}
+    assert found == (count * (count - 1) // 2, list(range(count)), thirds, set(range((count + 1) // 2)))
+
+
+def test_a_scan_hands_its_state_on(pool):
+    def running(state, part, factor):
+        state += part * factor
+        return float(state[0])
+
+    results, last = kept(pool, [1, 2, 3]).scan(running, np.zeros(1), [1, 10, 100])
+    assert results == [1, 21, 321] and last == [321]
+
+
+def test_slabs_index_as_an_array_does(pool):
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random((100, 5)) < 0.3, np.nan, rng.random((100, 5)))
+    slabs = Slabs.joined(kept(pool, np.split(values, [7, 7, 60])), [7, 0, 53, 40], 5).map(np.copy)
+    rows, cells = rng.integers(100, size=40), rng.integers(5, size=40)
+    assert len(slabs.rows) == 7 and slabs.base is None
+    np.testing.assert_array_equal(slabs.whole(), values)
+    np.testing.assert_array_equal(slabs.take(rows), values[rows])
+    np.testing.assert_array_equal(slabs.take(rows, cells), values[rows, cells])
+    np.testing.assert_array_equal(slabs.select(rows).whole(), values[rows])
+    np.testing.assert_array_equal(slabs.extremes(), [np.nanmin(values, axis=0), np.nanmax(values, axis=0)])
+
+
+def test_an_address_that_nothing_answers_is_explained(monkeypatch, unused_address):
+    monkeypatch.setattr(cluster, "_WAIT_S", 0.2)
+    for address in (unused_address, "tcp://127.0.0.1:port"):
+        with pytest.raises(InputError, match="No Dask scheduler answers"):
+            pool_at(address)
+
+
+def test_a_worker_with_another_version_is_refused(client, monkeypatch):
+    monkeypatch.setattr(client, "run", lambda *_, **__: {"tcp://127.0.0.1:1": "0.0.1"})
+    with pytest.raises(InputError, match=r"has cellfield 0\.0\.1"):
+        pool_at(client)
