@@ -31,7 +31,7 @@ def test_frames_give_the_true_counts_and_coupling(tmp_path):
 def test_no_edges_and_no_load_still_run(tmp_path):
     summary = summary_of(export()[0], tmp_path, load=None, site="cell")
     assert summary["coupling"]["estimate"] is None
-    assert summary["findings"][0]["answer"] == "Not estimable"
+    assert summary["findings"][4]["answer"] == "Not estimable"
     assert summary["stress"]["status"] == "refused"
     assert "--load" in summary["stress"]["reason"]
 
@@ -42,12 +42,12 @@ def test_with_no_topology_the_neighbours_are_learnt_and_no_strength_is_claimed()
     network = analysis.fit.model.network
     learnt = {frozenset(network.names[node] for node in edge) for edge in network.edges}
     assert len(learnt & set(map(frozenset, neighbours.rows()))) > 0.8 * max(len(learnt), len(neighbours))
-    assert analysis.summary["edges_learnt"] and "overstates" in analysis.findings[0].detail
+    assert analysis.summary["edges_learnt"] and "overstates" in analysis.findings[4].detail
 
 
 def test_sites_alone_claim_no_knock_on(tmp_path):
     summary = summary_of(export()[0], tmp_path, site="site")
-    assert "cells of a site move together" in summary["findings"][0]["answer"]
+    assert "cells of a site move together" in summary["findings"][4]["answer"]
     assert summary["stress"]["headroom"] > 0
     assert "knock-on" not in (tmp_path / "report.html").read_text("utf-8").split("<h2>Checks")[0]
 
@@ -57,7 +57,7 @@ def test_a_rule_on_the_load_column_gives_no_finding(tmp_path):
     with pytest.warns(UserWarning, match="separates"):
         summary = summary_of(kpis, tmp_path, neighbours=neighbours, bad="users > 1.5")
     assert isinstance(summary["coupling"]["estimate"], float)
-    assert [summary["findings"][index]["tone"] for index in (0, 2)] == ["unanswered"] * 2
+    assert [summary["findings"][index]["tone"] for index in (1, 4)] == ["unanswered"] * 2
     assert "separates" in summary["stress"]["reason"]
 
 
@@ -85,9 +85,12 @@ def test_incidents_are_ranked_by_traffic_and_left_out_of_the_fit():
 
 def test_one_day_of_data_gives_no_bare_answer():
     kpis, neighbours, _ = export(hours=26)
-    coupling, _, headroom, *_, trust = cellfield.analyze(kpis, neighbours=neighbours, **OPTIONS).findings
+    health, headroom, _, trust, coupling, *_ = cellfield.analyze(
+        kpis, neighbours=neighbours, **OPTIONS
+    ).findings
     assert "too few data" in trust.answer
-    assert all(each.tone == "unanswered" or "too few data" in each.answer for each in (coupling, headroom))
+    for finding in (health, headroom, coupling):
+        assert finding.tone == "unanswered" or "too few data" in finding.answer
 
 
 def test_a_misspelt_option_is_explained():

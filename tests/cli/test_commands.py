@@ -21,6 +21,7 @@ OUTPUTS = {
     "incidents.csv",
     "model.cellfield",
     "settings.toml",
+    "tables.xlsx",
 }
 
 
@@ -44,7 +45,7 @@ def test_the_demo_finds_what_was_planted_and_reruns_after_a_move(run, tmp_path):
     status, text = run("demo", "--out", tmp_path / "first")
     assert status == 0 and "Synthetic" in text
     folder = (tmp_path / "first").rename(tmp_path / "moved")
-    assert {path.name for path in folder.iterdir()} == OUTPUTS | {"input"}
+    assert {path.name for path in folder.iterdir()} == OUTPUTS | {"input", "map.geojson"}
     summary = json.loads((folder / "summary.json").read_text())
     assert summary["coupling"]["low"] > 0
     assert summary["synthetic"] and summary["stress"]["status"] == "done"

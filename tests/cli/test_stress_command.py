@@ -31,7 +31,7 @@ def test_the_model_file_alone_repeats_the_analysis(run, model, tmp_path):
     assert status == 0 and "relieved first" in text and "load causes" in text
     assert stress_of(tmp_path) == stress_of(model.parent) and stress_of(tmp_path)["status"] == "done"
     page = (tmp_path / "report.html").read_text()
-    assert "&lt;/script&gt;&lt;b&gt;" in page and "</script><b>" not in page
+    assert "\\u003c/script>\\u003cb>" in page and "</script><b>" not in page
     assert "'=1+1" in pl.read_csv(tmp_path / "relief.csv")["cell"]
 
 

@@ -9,11 +9,13 @@ import numpy as np
 import polars as pl
 
 from cellfield.analysis.clock import Clock
+from cellfield.analysis.wording import listed as listed
 from cellfield.monitoring import Incident, join_alarms
 
 # An incident is clear if under 2% of healthy weeks of hours would hold one as extreme.
 _CLEAR = 0.02 / 168
-_NAMES_IN_A_SENTENCE = 3
+# An incident may only be pausing if it had an alarm in so many last snapshots.
+_OPEN_SNAPSHOTS = 3
 _INCIDENT_COLUMNS: dict[str, Any] = {
     "incident": pl.Int64,
     "kind": pl.String,
@@ -79,6 +81,19 @@ class AlarmLog:
             of_events("cells"),
         )
 
+    @property
+    def open_incidents(self) -> pl.DataFrame:
+        """The clear `incidents` that had not ended when the data did."""
+        last = self.clock.labels[-_OPEN_SNAPSHOTS:]
+        # An export is often made before its last counters have arrived.
+        is_late = (pl.col("kind") == "missing") & pl.col("start").is_in(last)
+        return self.incidents.filter(pl.col("clear"), pl.col("end").is_in(last), ~is_late)
+
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """`incidents` and `alarms`, by name."""
+        return {"incidents": self.incidents, "alarms": self.alarms}
+
     def incidents_at(self, rows: Sequence[int]) -> pl.DataFrame:
         """The `incidents` that have an alarm in these rows of `scores`, the clear ones first."""
         wanted = set(rows)
@@ -118,11 +133,6 @@ class AlarmLog:
         }
 
 
-def listed(names: Sequence[str], most: int = _NAMES_IN_A_SENTENCE) -> str:
-    """The first few names, and how many more there are."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
-
-
 def _explanation(incident: Incident, lasted: bool, unit: str) -> str:
     worst, cells = incident.worst, incident.cells
     kind, size, around = worst["kind"], len(worst["cells"]), cells[0] if cells else ""
@@ -138,7 +148,7 @@ def _explanation(incident: Incident, lasted: bool, unit: str) -> str:
         )
     seen, usual = worst["impaired"], worst["expected_impaired"]
     bad = "bad" if (seen, usual) == (worst["bad"], worst["expected"]) else "degraded or bad"
-    expected = f"{usual:,.{int(usual < 10)}f} would be usual" if usual else "almost none would be"
+    expected = f"about {usual:,.0f} would be usual" if usual > 0.5 else "none usually are"
     when = "At its worst, " if lasted else ""
     if kind == "network":
         return f"{when}{seen:,} cells were {bad} across the network, where {expected}."

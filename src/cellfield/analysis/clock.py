@@ -19,6 +19,7 @@ class Clock:
 
     @property
     def has_dates(self) -> bool:
+        """Whether the times are dates, and not plain numbers."""
         return bool(np.issubdtype(self.times.dtype, np.datetime64))
 
     @property
@@ -40,6 +41,7 @@ class Clock:
         return prefix + (start if start == end else f"{start} to {end.removeprefix(start.split()[0] + ' ')}")
 
     def tail(self, count: int) -> "Clock":
+        """The clock of the last `count` snapshots."""
         return Clock(self.times[-count:], self.period)
 
     @cached_property
@@ -53,5 +55,5 @@ class Clock:
 
     @cached_property
     def gaps(self) -> Ints:
-        """The snapshots that come after missing ones."""
+        """The numbers of the snapshots that come after missing ones."""
         return np.flatnonzero(2 * np.diff(self.times) > 3 * self.period) + 1

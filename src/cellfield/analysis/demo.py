@@ -3,15 +3,19 @@
 from datetime import datetime
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from cellfield.analysis.settings import Settings
 from cellfield.files import write_files
 from cellfield.radio import Scenario, Simulator, preset
+from cellfield.tables.coordinates import unprojected
 
 START = datetime(2026, 3, 2)
 INCIDENT_HOURS = range(16 * 24 + 11, 16 * 24 + 17)
-INCIDENT_CENTRE_M = (900, 600)
+_INCIDENT_CENTRE_M = (900, 600)
+# Any place would do. With one, the demo has a map for a GIS too.
+_CENTRE_DEG = np.array([24.93, 60.19])
 _HOURS = 21 * 24
 _BAD_BELOW_MBPS = 5
 
@@ -19,8 +23,8 @@ _BAD_BELOW_MBPS = 5
 def demo_scenario() -> Scenario:
     """273 cells. In `INCIDENT_HOURS` a few users of one district stream so much that it congests."""
     incident = {
-        "x_m": INCIDENT_CENTRE_M[0],
-        "y_m": INCIDENT_CENTRE_M[1],
+        "x_m": _INCIDENT_CENTRE_M[0],
+        "y_m": _INCIDENT_CENTRE_M[1],
         "radius_m": 650,
         "users": 25,
         "service": "video",
@@ -38,7 +42,9 @@ def demo_scenario() -> Scenario:
 def write_demo_inputs(folder: Path) -> Settings:
     """Write three weeks of counters, and cell and neighbour lists. Returns the settings that analyse them."""
     simulator = Simulator(demo_scenario())
-    cells = simulator.cell_table().select("cell", "site", pl.col("x_m", "y_m").round(), "azimuth_deg")
+    cells = simulator.cell_table()
+    longitude, latitude = unprojected(cells.select("x_m", "y_m").to_numpy(), _CENTRE_DEG).round(5).T
+    cells = cells.select("cell", "site", "azimuth_deg", longitude=longitude, latitude=latitude)
     counters = pl.concat(block.table() for block in simulator.blocks(_HOURS))
     tables = {
         "synthetic_kpis.csv": counters.join(cells, on="cell", maintain_order="left").select(

@@ -1,20 +1,23 @@
 """What an analysis found."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from cellfield.analysis import findings, listings
 from cellfield.analysis.alarm_log import AlarmLog, with_names
 from cellfield.analysis.clock import Clock
+from cellfield.analysis.display import Shown
 from cellfield.analysis.findings import Finding
 from cellfield.analysis.json_values import plain
 from cellfield.analysis.model_file import SavedModel
 from cellfield.analysis.settings import Settings
-from cellfield.analysis.stress_findings import stress_findings
+from cellfield.analysis.stress_findings import headroom_is_unseen, relief_helps, stress_findings
 from cellfield.analysis.stress_result import Stress, stress_section
 from cellfield.estimation import Fit
 from cellfield.monitoring import Monitor
@@ -25,7 +28,7 @@ _SUMMARY_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Analysis:
+class Analysis(Shown):
     """What `cellfield.analyze` returns. `cellfield.write_outputs` saves it.
 
     Attributes:
@@ -56,7 +59,16 @@ class Analysis:
     @cached_property
     def cells(self) -> pl.DataFrame:
         """A row for each cell, as in cells.csv."""
-        return listings.cell_table(self.observations, self.fit.model.network, self.scores)
+        read, network = self.observations, self.fit.model.network
+        blamed = self.scores["cells"].explode().drop_nulls().to_numpy()
+        table = listings.cell_table(read, read.n_states, network).with_columns(
+            alarms=np.bincount(blamed, minlength=network.n_nodes)
+        )
+        if read.sites is not None:
+            table.insert_column(1, pl.Series("site", read.sites, pl.String))
+        if isinstance(self.stress, Stress):
+            return table.with_columns(busy_bad_chance=self.stress.cells["bad_chance"])
+        return table
 
     @cached_property
     def log(self) -> AlarmLog:
@@ -74,16 +86,28 @@ class Analysis:
         """A row for each incident, with the most traffic affected first, as in incidents.csv."""
         return self.log.incidents
 
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """`cells`, `incidents` and `alarms` and, unless stress was refused, its `growth` and `relief`."""
+        stress = self.stress.tables if isinstance(self.stress, Stress) else {}
+        return {"cells": self.cells, **self.log.tables} | {n: t for n, t in stress.items() if n != "cells"}
+
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        """The answers in plain words: coupling, unusual times, headroom, weakest region, relief and trust."""
-        coupling = findings.coupling_finding(self.fit, self.settings.learns_neighbours)
-        stress = stress_findings(self.stress)
+        """The answers in plain words: health, headroom, what to fix first and trust.
+
+        After those four come the neighbours' effect and, unless stress was refused, the weakest region.
+        """
+        stress, told = self.stress if isinstance(self.stress, Stress) else None, stress_findings(self.stress)
+        doubt = "too few data" * any(note.code == "too_few_data" for note in self.fit.notes)
+        relief = told["relief"] if stress and relief_helps(stress) else None
         return (
-            findings.qualified(coupling, self.fit),
-            findings.alarm_finding(self.log),
-            *(stress[topic] for topic in ("headroom", "weakest", "relief") if topic in stress),
-            findings.trust_finding(self.fit),
+            findings.qualified(findings.health_finding(self.log, self.cells), doubt),
+            told["headroom"],
+            findings.first_fix_finding(self.log, self.cells, relief),
+            findings.trust_finding(self.fit, stress is not None and headroom_is_unseen(stress)),
+            findings.qualified(findings.coupling_finding(self.fit, self.settings.learns_neighbours), doubt),
+            *([told["weakest"]] if stress else []),
         )
 
     @property
@@ -135,5 +159,5 @@ class Analysis:
         }
         return dict(plain(summary))
 
-    def __repr__(self) -> str:
-        return findings.verdict(self.findings)
+    def _shown(self) -> tuple[Iterable[Finding], str, pl.DataFrame]:
+        return self.findings, "The cells most often bad", listings.worst_first(self.cells)

@@ -1,21 +1,21 @@
 """The answers of a stress test in plain words."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from cellfield.analysis.findings import Finding
+from cellfield.analysis.findings import ANSWER_WIDTH, Finding, Tone, qualified
+from cellfield.analysis.wording import listed, percent
 from cellfield.tables.headers import examples
 from cellfield.whatif import ABRUPT_GROWTH, Outcome, Refusal, Region, Study
 
-ASSUMPTION = (
-    "These results assume that load causes what it goes with in the data, and likewise for bad neighbours."
-)
+_ASSUMPTION = "These results assume that load causes the trouble that comes with it, as do bad neighbours."
 _NAMES_SHOWN = 7
 # A benefit or a harm of fewer cells than this is not worth acting on.
 _NEGLIGIBLE_CELLS = 0.05
+# Less headroom than this is soon gone.
+_LITTLE_HEADROOM = 0.1
 
 
 def stress_findings(study: Study | Refusal) -> dict[str, Finding]:
@@ -24,26 +24,38 @@ def stress_findings(study: Study | Refusal) -> dict[str, Finding]:
     if isinstance(study, Refusal):
         return {"headroom": Finding(question, "These data cannot say", study.reason, "unanswered")}
     findings = {
-        "headroom": _headroom(question, study),
+        "headroom": _marked(_headroom(question, study), headroom_is_unseen(study)),
         "tipping": _tipping(study),
         "weakest": _weakest(study),
         "relief": _relief(study),
     }
     if study.scenario:
         findings = {"scenario": _scenario(study.scenario)} | findings
-    for topic, finding in findings.items():
-        # An answer is often quoted alone, so it carries its own warning.
-        if study.basis.doubt and finding.tone != "unanswered":
-            findings[topic] = replace(finding, answer=f"{finding.answer} (unreliable: {study.basis.doubt})")
-    return findings
+    return {topic: qualified(finding, study.basis.doubt) for topic, finding in findings.items()}
+
+
+def relief_helps(study: Study) -> bool:
+    """Whether relieving the best cells is worth acting on."""
+    benefits = study.relief.sets.filter(goal="bad_cells")["bad_cells"]
+    return not benefits.is_empty() and bool(benefits[-1] >= _NEGLIGIBLE_CELLS)
+
+
+def headroom_is_unseen(study: Study) -> bool:
+    """Whether the headroom ends at loads that the history does not hold."""
+    curve = study.curve
+    if curve.headroom is None:
+        return curve.reference_share <= curve.limit < 1 and study.basis.is_unseen_growth(curve.growth[-1])
+    return study.basis.is_unseen_growth(curve.headroom)
 
 
 def stress_notes(study: Study) -> list[str]:
-    notes = [ASSUMPTION]
+    """Sentences on what the results assume, and on the cells that they leave out."""
+    notes = [_ASSUMPTION]
     if study.assumed:
         notes.append(
-            f"In the fit, these cells do not get worse with load: {_listed(study.assumed)}. So that they "
-            "hide no congestion, they were given the others' median sensitivity. None is ranked for relief."
+            f"In the fit, these cells do not get worse with load: {listed(study.assumed, _NAMES_SHOWN)}. "
+            "So that they hide no congestion, they were made to respond as the others typically do. None is "
+            "ranked for relief."
         )
     if len(left_out := np.flatnonzero(~study.basis.counted)):
         names = examples([study.basis.model.network.names[cell] for cell in left_out])
@@ -55,63 +67,66 @@ def stress_notes(study: Study) -> list[str]:
 
 
 def _headroom(question: str, study: Study) -> Finding:
-    curve = study.curve
-    today = f"In {study.basis.reference.description}, the model has {curve.reference_share:.0%} of cells bad."
+    curve, limit = study.curve, percent(study.curve.limit)
+    today = f"In {study.basis.reference.description}, {percent(curve.reference_share)} of cells are bad."
     if curve.limit >= 1:
         return Finding(question, "None: nearly all cells are bad already", today, "attention")
     if curve.reference_share > curve.limit:
         needed = "No cut in load" if curve.headroom is None else f"A cut of {-curve.headroom:.0%} in load"
-        detail = f"{today} {needed} brings that down to {curve.limit:.0%}."
-        finding = Finding(question, "None: the limit is passed already", detail, "attention")
-        return _marked(finding, curve.headroom is not None and study.basis.is_unseen_growth(curve.headroom))
+        detail = f"{today} {needed} brings that down to {limit}."
+        return Finding(question, "None: the limit is passed already", detail, "attention")
     top = curve.growth[-1]
     if curve.headroom is None:
-        answer, reached = f"More than {top:.0%}", top
-        change = f"With {top:.0%} more load it has {curve.expected[-1]:.0%}, short of {curve.limit:.0%}."
-    else:
-        answer, reached = f"About {curve.headroom:.0%} more", curve.headroom
-        low, high = curve.headroom_range
-        ends = dict.fromkeys([f"{low or 0:.0%}", f"over {top:.0%}" if high is None else f"{high:.0%}"])
-        change = f"That rises to {curve.limit:.0%} once every cell has {' to '.join(ends)} more load."
-    return _marked(Finding(question, answer, f"{today} {change}"), study.basis.is_unseen_growth(reached))
+        change = f"With {top:.0%} more load it is {percent(curve.expected[-1])}, short of the {limit} limit."
+        return Finding(question, f"More than {top:.0%}", f"{today} {change}")
+    low, high = curve.headroom_range
+    ends = dict.fromkeys([f"{low or 0:.0%}", f"over {top:.0%}" if high is None else f"{high:.0%}"])
+    detail = f"{today} That reaches the limit of {limit} once every cell has {' to '.join(ends)} more load."
+    tone: Tone = "attention" if curve.headroom < _LITTLE_HEADROOM else "plain"
+    return Finding(question, f"About {curve.headroom:.0%} more", detail, tone)
 
 
 def _tipping(study: Study) -> Finding:
-    question, tipping, unseen = "Does it tip?", study.tipping, study.basis.is_unseen_growth
+    question, tipping, unseen = "Does it tip into a lasting jam?", study.tipping, study.basis.is_unseen_growth
     if tipping is None:
         reason = "The data do not clearly show that a bad cell makes cells at other sites worse."
         return Finding(question, "No sign of a tipping point", reason)
     if tipping.kind != "hysteresis":
         detail = (
-            f"At its steepest, from {_level(tipping.steepest_at)}, another {ABRUPT_GROWTH:.0%} of load turns "
-            f"{tipping.steepest_rise:.0%} of cells bad. The network recovers along the same curve."
+            f"Where it worsens fastest, at {_level(tipping.steepest_at)} than now, another "
+            f"{ABRUPT_GROWTH:.0%} of load turns {tipping.steepest_rise:.0%} of cells bad. The network "
+            "recovers along the same curve."
         )
         answer = "No: it worsens gradually" if tipping.kind == "gradual" else "No, but it worsens abruptly"
         return _marked(Finding(question, answer, detail), unseen(tipping.steepest_at))
-    tips, recovers, slowest = tipping.tips_at, tipping.recovers_at, tipping.loops[-1]
+    tips, recovers = tipping.tips_at, tipping.recovers_at
     answer = "Not by load alone, but a jam would last" if tips is None else f"Yes, at {_level(tips)}"
     recovery = "no cut in load ends it" if recovers is None else f"it recovers only at {_level(recovers)}"
-    detail = (
-        f"Once it has tipped, {recovery}. That is with {slowest.sweeps:,} sweeps at each step of load. "
-        "A sweep is the model's own time, not an hour."
-    )
+    detail = f"Once it has tipped, {recovery}. The data do not tell how many hours either change takes."
     beyond = any(unseen(growth) for growth in (tips, recovers) if growth is not None)
     return _marked(Finding(question, answer, detail, "attention"), beyond)
 
 
 def _weakest(study: Study) -> Finding:
     question, region, cascade = "Where is it weakest?", study.weakest, study.cascade
-    detail = f"There {_increase(region)} does most harm, and turns {region.bad_cells:.1f} more cells bad"
+    detail = (
+        f"This is where {_increase(region)} does most harm. It turns {region.bad_cells:.1f} more cells bad"
+    )
     detail += "." if region.outside is None else f", {region.outside:.1f} of them outside."
     if cascade:
         detail += (
-            f" The smallest cascade found starts with {_increase(cascade)} on {_listed(cascade.cells)}"
+            f" The smallest cascade found starts with {_increase(cascade)} on "
+            f"{listed(cascade.cells, _NAMES_SHOWN)}"
             f"{', beyond the loads seen' * cascade.beyond_seen}: {cascade.outside:.1f} cells turn bad "
             f"outside, and {cascade.inside:.1f} inside."
         )
     elif study.basis.spreads:
         detail += " No cascade was found, even with a region's load tripled."
-    answer = _listed(region.cells) if region.bad_cells > _NEGLIGIBLE_CELLS else "Nowhere in particular"
+    answer = (
+        listed(region.cells, _NAMES_SHOWN)
+        if region.bad_cells > _NEGLIGIBLE_CELLS
+        else "Nowhere in particular"
+    )
     return _marked(Finding(question, answer, detail), region.beyond_seen)
 
 
@@ -121,14 +136,15 @@ def _relief(study: Study) -> Finding:
     action = (
         f"Cutting their load by {relief.cut:.0%}{', and handing it to their neighbours,' * relief.hand_over}"
     )
-    if chosen.is_empty() or chosen["bad_cells"][-1] < _NEGLIGIBLE_CELLS:
+    if not relief_helps(study):
         return Finding(question, "None would help much", f"{action} removes next to no bad cells.")
     all_of_them = chosen.row(-1, named=True)
     bad = study.curve.reference_share * study.basis.counted.sum()
-    detail = f"{action} removes {all_of_them['bad_cells']:.1f} of the {bad:,.1f} bad cells"
+    detail = f"{action} cures {all_of_them['bad_cells']:.1f} of the {bad:,.{int(bad < 10)}f} cells "
+    detail += f"that are bad in {study.basis.reference.description}"
     if all_of_them["knock_on"] is not None:
-        detail += f": {all_of_them['own']:.1f} among them, and {all_of_them['knock_on']:.1f} elsewhere"
-    finding = Finding(question, _listed(chosen["cell"].to_list()), f"{detail}.")
+        detail += f", {all_of_them['knock_on']:.1f} of them through knock-on effects"
+    finding = Finding(question, listed(chosen["cell"].to_list(), _NAMES_SHOWN, ANSWER_WIDTH), f"{detail}.")
     return _marked(finding, all_of_them["beyond_seen"])
 
 
@@ -161,8 +177,3 @@ def _increase(region: Region) -> str:
     return f"an extra load of {amount}" + (
         f" ({region.growth:.0%} more)" if math.isfinite(region.growth) else ""
     )
-
-
-def _listed(names: Sequence[str]) -> str:
-    others = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {others:,} more" if others > 0 else "")

@@ -1,5 +1,6 @@
 """What a stress test found, in words, tables and JSON."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from functools import cached_property
 from importlib.metadata import version
@@ -7,7 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from cellfield.analysis.findings import Finding, verdict
+from cellfield.analysis.display import Shown
+from cellfield.analysis.findings import Finding
 from cellfield.analysis.json_values import plain
 from cellfield.analysis.stress_findings import stress_findings, stress_notes
 from cellfield.whatif import Refusal, Study
@@ -15,7 +17,7 @@ from cellfield.whatif import Refusal, Study
 _SUMMARY_VERSION = 1
 
 
-class Stress(Study):
+class Stress(Shown, Study):
     """What `cellfield.stress` returns, unless it refuses. `cellfield.write_outputs` saves it.
 
     Its parts are `curve`, `tipping`, `weakest`, `cascade`, `relief` and `scenario`.
@@ -58,8 +60,14 @@ class Stress(Study):
             return table
         return table.with_columns(self.scenario.cells.drop("cell").select(pl.all().name.prefix("scenario_")))
 
-    def __repr__(self) -> str:
-        return verdict(self.findings.values())
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """`growth`, `relief` and `cells`, as in the CSV files."""
+        return {"growth": self.growth_table, "relief": self.relief.cells, "cells": self.cells}
+
+    def _shown(self) -> tuple[Iterable[Finding], str, pl.DataFrame]:
+        best = self.relief.cells.select("cell", "bad_cells", "own", "knock_on", "traffic")
+        return self.findings.values(), "What relieving one cell removes", best
 
 
 def stress_section(stress: Stress | Refusal) -> dict[str, Any]:

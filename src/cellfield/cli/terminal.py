@@ -12,16 +12,18 @@ from rich.text import Text
 if TYPE_CHECKING:
     from cellfield.analysis import Finding
 
-_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# As `analysis.wording.visible` spells them out, which a quick command cannot wait to import.
+_CONTROL_CODES = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def print_line(text: str, label: str = "", *, stderr: bool = False) -> None:
     """Print `text` as it is, after a bold label."""
-    shown = _CONTROL_CODES.sub(lambda code: f"\\x{ord(code[0]):02x}", text)
+    label, shown = (_CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], each) for each in (label, text))
     Console(stderr=stderr, soft_wrap=True).print(Text.assemble((label and f"{label} ", "bold"), shown))
 
 
 def print_error(message: str) -> None:
+    """Print a mistake's message on standard error."""
     print_line(message, "Error:", stderr=True)
 
 

@@ -1,44 +1,38 @@
 """The report of `cellfield analyze`."""
 
-import polars as pl
+from collections.abc import Mapping
 
 from cellfield.analysis import Analysis, Stress
-from cellfield.report import curves
-from cellfield.report.cell_map import MAX_MARKERS
-from cellfield.report.incidents import incident_map, incident_rows, timeline
+from cellfield.analysis.listings import worst_first
+from cellfield.analysis.places import Places
+from cellfield.report.cell_map import History, cell_map
+from cellfield.report.curves import check_figure
+from cellfield.report.incidents import incident_marks, incident_rows, timeline
 from cellfield.report.page import render_page
-from cellfield.report.stress_page import stress_figures
-
-_MAX_CELL_ROWS = 2000
+from cellfield.report.stress_page import stress_figures, stress_marks
 
 
-def analysis_page(analysis: Analysis) -> str:
+def analysis_page(analysis: Analysis, places: Places, downloads: Mapping[str, bytes]) -> str:
     """One HTML file that opens offline."""
-    fit, cells, network = analysis.fit, analysis.cells, analysis.fit.model.network
+    fit, cells, log, read = analysis.fit, analysis.cells, analysis.log, analysis.observations
     stress = analysis.stress if isinstance(analysis.stress, Stress) else None
-    figures = {
-        "map": incident_map(
-            network, cells["bad_share"].to_numpy(), "Time bad", analysis.incidents.filter("clear")
-        ),
-        "timeline": timeline(analysis.log),
-        **stress_figures(stress),
-        "check": fit.check and curves.check_figure(fit.check),
-    }
+    figures, marks = {"timeline": timeline(log)}, incident_marks(log, log.incidents)
+    layers = {"Time bad, whole period": cells["bad_share"]}
+    if stress:
+        figures |= stress_figures(stress)
+        marks += stress_marks(stress)
+        layers["Chance of being bad, busy hour"] = cells["busy_bad_chance"]
+    if fit.check:
+        figures["check"] = check_figure(fit.check)
     return render_page(
         "analysis.html",
         "Network report",
-        {name: figure for name, figure in figures.items() if figure},
+        figures,
+        downloads,
         analysis=analysis,
         stress=stress,
-        load_format=_load_format(cells),
-        map_is_averaged=network.n_nodes > MAX_MARKERS,
-        cells=cells.sort("bad_share", descending=True, nulls_last=True, maintain_order=True).head(
-            _MAX_CELL_ROWS
-        ),
-        **incident_rows(analysis.log, analysis.incidents),
+        map=cell_map(fit.model.network, places, layers, marks, History(read, read.state_names, log)),
+        cells=worst_first(cells),
+        log=log,
+        incidents=incident_rows(log.incidents),
     )
-
-
-def _load_format(cells: pl.DataFrame) -> str:
-    large = "mean_load" in cells.columns and (cells["mean_load"].abs() >= 1000).any()
-    return ",.0f" if large else ".3g"

@@ -1,20 +1,19 @@
 """The page and files of `cellfield calibrate`."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
 import polars as pl
 
-from cellfield.files import check_writable, write_files
+from cellfield.files import write_files
 from cellfield.planning import Calibration
 from cellfield.planning.scores import KS_1D, KS_2D, groups
 from cellfield.radio import Snapshots
 from cellfield.report.calibration_figures import MAX_POINTS, quantile_figure, scatter_figure
 from cellfield.report.charts import Figure
 from cellfield.report.page import render_page
-from cellfield.report.spreadsheet import csv_bytes
+from cellfield.report.spreadsheet import csv_bytes, json_bytes
 
 # Each job has its own names, so that one folder can hold them all. The page comes first.
 FILE_NAMES = {
@@ -27,7 +26,7 @@ _TITLES = {
     "compare": "Simulation against measurements",
     "apply": "Calibrated simulation",
 }
-_MAX_PAIRS, _MAX_COLUMNS, _MAX_ROWS = 3, 6, 1000
+_MAX_PAIRS, _MAX_COLUMNS = 3, 6
 
 
 def write_calibration(result: Calibration, out: str | Path, inputs: Iterable[Path] = ()) -> Path:
@@ -40,20 +39,15 @@ def write_calibration(result: Calibration, out: str | Path, inputs: Iterable[Pat
     distances = pl.DataFrame({"check": []}) if result.distances is None else result.distances
     contents = {
         page: _page(result, _TITLES[job]).encode(),
-        summary: (json.dumps(facts, indent=2, allow_nan=False) + "\n").encode(),
+        summary: json_bytes(facts),
         table: csv_bytes(_as_table(result) if job == "apply" else distances),
     }
     if result.risk is not None:
         contents[rest[0]] = csv_bytes(result.risk)
     if result.calibrator:
         contents[rest[0]] = result.calibrator.to_bytes()
-    inputs = list(inputs)
-    # An earlier run's risk would pass for this one's.
-    stale = [name for name in rest if name not in contents]
-    check_writable(Path(out), stale, inputs)
-    write_files(Path(out), contents, inputs)
-    for name in stale:
-        (Path(out) / name).unlink(missing_ok=True)
+    # An earlier run's risk would pass for this one's, so a name with no content is removed.
+    write_files(Path(out), {name: contents.get(name) for name in FILE_NAMES[job]}, inputs)
     return Path(out) / page
 
 
@@ -94,8 +88,6 @@ def _page(result: Calibration, title: str) -> str:
         figures[name] = quantile_figure(
             {each: values[:, place] for each, values in shown.items()}, labels[place]
         )
-    if distances is not None and distances.height > _MAX_ROWS:
-        distances = distances.sort(_reached(distances), descending=True).head(_MAX_ROWS)
     return render_page(
         "calibration.html",
         title,
@@ -107,12 +99,7 @@ def _page(result: Calibration, title: str) -> str:
         quantiles=quantiles,
         is_selection=len(pairs) > _MAX_PAIRS or len(singles) > _MAX_COLUMNS,
         max_points=MAX_POINTS,
-        max_rows=_MAX_ROWS,
     )
-
-
-def _reached(distances: pl.DataFrame) -> str:
-    return "after" if "after" in distances else "before"
 
 
 def _worst_first(result: Calibration, measure: str) -> list[list[int]]:
@@ -120,5 +107,5 @@ def _worst_first(result: Calibration, measure: str) -> list[list[int]]:
     found, left = [group for group in groups(result.columns) if group.measure == measure], {}
     if (distances := result.distances) is not None and distances.height:
         rows = distances.filter(check=distances["check"][0], scenario=1, measure=measure)
-        left = dict(rows.select("columns", _reached(distances)).rows())
+        left = dict(rows.select("columns", "after" if "after" in distances else "before").rows())
     return [group.places for group in sorted(found, key=lambda group: -left.get(group.label, 0))]

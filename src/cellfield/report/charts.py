@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cellfield.analysis.wording import visible
 from cellfield.arrays import Ints
 
 Figure: TypeAlias = dict[str, Any]
@@ -26,7 +27,11 @@ def figure(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], **layo
     """A figure in the common look. `x` and `y` are the axes' settings."""
     axis = {"gridcolor": GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 5}
     common = {
-        "font": {"family": "system-ui, Segoe UI, sans-serif", "size": 13, "color": INK},
+        "font": {
+            "family": "system-ui, Segoe UI, Roboto, Helvetica, Arial, sans-serif",
+            "size": 13,
+            "color": INK,
+        },
         "margin": {"l": 8, "r": 8, "t": 30, "b": 8},
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
         "xaxis": axis | x,
@@ -42,7 +47,7 @@ def share_axis(title: str) -> dict[str, Any]:
 
 def plain(text: str) -> str:
     """A user's text, made so that Plotly shows it as typed and not as markup."""
-    return html.escape(text, quote=False)
+    return html.escape(visible(text), quote=False)
 
 
 def numbers(values: ArrayLike, decimals: int = 4) -> list[float | None]:

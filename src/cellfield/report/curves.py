@@ -24,7 +24,7 @@ def check_figure(check: FitCheck) -> Figure:
             "marker": {"symbol": symbol, "color": colour, "size": 6, "opacity": 0.6},
         }
         for name, chosen, symbol, colour in (
-            ("In the band", rows[inside], "circle", charts.BLUE),
+            ("In the predicted range", rows[inside], "circle", charts.BLUE),
             ("Outside it", rows[~inside], "x", charts.VERMILION),
         )
     ]

@@ -1,6 +1,5 @@
 """The page and files of the reproduction of Rajala and Ritala."""
 
-import json
 from collections import Counter
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from cellfield.report.ising_figures import (
     network_figure,
 )
 from cellfield.report.page import render_page
-from cellfield.report.spreadsheet import csv_bytes
+from cellfield.report.spreadsheet import csv_bytes, json_bytes
 from cellfield.reproduce import IsingReproduction
 from cellfield.reproduce.ising_trials import BETWEEN, LONG, OURS, PAPER, SHORT, STRONG_COUPLING, SYMBOLS, Way
 
@@ -32,7 +31,7 @@ def write_ising_reproduction(reproduction: IsingReproduction, out: str | Path) -
     """Write ising-reproduction.html, ising-estimates.csv and ising-summary.json. Returns the page's path."""
     contents = (
         csv_bytes(reproduction.estimates),
-        (json.dumps(reproduction.summary, indent=2, allow_nan=False) + "\n").encode(),
+        json_bytes(reproduction.summary),
         _page(reproduction).encode(),
     )
     write_files(Path(out), dict(zip(FILE_NAMES, contents, strict=True)))

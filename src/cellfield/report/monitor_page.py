@@ -1,33 +1,42 @@
 """The report of `cellfield monitor`."""
 
-import numpy as np
+from collections.abc import Mapping
+
 import polars as pl
 
 from cellfield.analysis import Watch
-from cellfield.report.incidents import incident_map, incident_rows, timeline
+from cellfield.analysis.listings import cell_table, worst_first
+from cellfield.analysis.places import Places
+from cellfield.report.cell_map import History, cell_map
+from cellfield.report.incidents import incident_marks, incident_rows, timeline
 from cellfield.report.page import render_page
 
-_MAX_SNAPSHOTS = 2016
-_MAP_SNAPSHOTS = 24
+_TIMELINE_SNAPSHOTS, _RECENT_SNAPSHOTS = 2016, 24
 
 
-def monitor_page(watch: Watch) -> str:
-    """One HTML file that opens offline."""
-    log, recent, model = watch.log, watch.state.recent[-_MAP_SNAPSHOTS:], watch.saved.model
-    known = recent.known.sum(axis=0)
-    shares = np.sum(recent.labels == model.n_states - 1, axis=0, where=recent.known) / np.where(
-        known, known, np.nan
-    )
-    earlier = log.incidents.filter(~pl.col("incident").is_in(watch.incidents["incident"].to_list()))
-    figures = {
-        "timeline": timeline(log, _MAX_SNAPSHOTS),
-        "map": incident_map(model.network, shares, "Time bad", watch.incidents),
-    }
+def recent_cells(watch: Watch) -> pl.DataFrame:
+    """A row for each cell, over the last few snapshots."""
+    model = watch.saved.model
+    return cell_table(watch.state.recent[-_RECENT_SNAPSHOTS:], model.n_states, model.network)
+
+
+def monitor_page(watch: Watch, cells: pl.DataFrame, places: Places, downloads: Mapping[str, bytes]) -> str:
+    """One HTML file that opens offline. `cells` are the `recent_cells`."""
+    log, recent, model = watch.log, watch.state.recent, watch.saved.model
+    earlier = log.incidents.join(watch.incidents, on="incident", how="anti").sort("incident", descending=True)
+    incidents = pl.concat([watch.incidents, earlier])
+    period = f"last {min(len(recent), _RECENT_SNAPSHOTS)} {log.clock.unit}s"
+    history = History(recent, ["good", *["degraded"] * (model.n_states - 2), "bad"], log)
+    layers, marks = {f"Time bad, {period}": cells["bad_share"]}, incident_marks(log, incidents)
     return render_page(
         "monitor.html",
         "Network monitor",
-        {name: figure for name, figure in figures.items() if figure},
+        {"timeline": timeline(log, _TIMELINE_SNAPSHOTS)},
+        downloads,
         watch=watch,
-        map_snapshots=len(recent),
-        **incident_rows(log, pl.concat([watch.incidents, earlier.sort("incident", descending=True)])),
+        map=cell_map(model.network, places, layers, marks, history if len(recent) else None),
+        period=period,
+        cells=worst_first(cells),
+        log=log,
+        incidents=incident_rows(incidents),
     )

@@ -1,13 +1,12 @@
 """The page and files of the reproduction of Nour et al."""
 
-import json
 from pathlib import Path
 
 from cellfield.analysis import Finding
 from cellfield.files import write_files
 from cellfield.report.calibration_figures import MAX_POINTS, scatter_figure
 from cellfield.report.page import render_page
-from cellfield.report.spreadsheet import csv_bytes
+from cellfield.report.spreadsheet import csv_bytes, json_bytes
 from cellfield.reproduce.calibration import (
     BUSIER,
     HELD_OUT,
@@ -47,7 +46,7 @@ def write_calibration_reproduction(reproduction: CalibrationReproduction, out: s
     }
     contents = (
         csv_bytes(reproduction.distances),
-        (json.dumps(summary, indent=2, allow_nan=False) + "\n").encode(),
+        json_bytes(summary),
         _page(reproduction).encode(),
     )
     write_files(Path(out), dict(zip(FILE_NAMES, contents, strict=True)))

@@ -1,7 +1,6 @@
 """The files that an analysis, a run of the monitor or a stress test leaves."""
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,20 +8,24 @@ from typing import Any
 import polars as pl
 from filelock import FileLock, Timeout
 
-from cellfield.analysis import STATE_NAME, AlarmLog, Analysis, Stress, Watch, stress_summary
+from cellfield.analysis import STATE_NAME, Analysis, Stress, Watch, stress_summary
+from cellfield.analysis.places import Places, places_of
 from cellfield.errors import InputError
 from cellfield.files import check_writable, write_files
+from cellfield.network import Network
 from cellfield.report.analysis_page import analysis_page
-from cellfield.report.monitor_page import monitor_page
-from cellfield.report.spreadsheet import csv_bytes
-from cellfield.report.stress_page import stress_page
+from cellfield.report.geojson import geojson_bytes
+from cellfield.report.monitor_page import monitor_page, recent_cells
+from cellfield.report.spreadsheet import csv_bytes, json_bytes, xlsx_bytes
+from cellfield.report.stress_page import refusal_page, stress_page
 from cellfield.whatif import Refusal
 
+_PAGE, _WORKBOOK, _MAP = "report.html", "tables.xlsx", "map.geojson"
+_SHARED = ("summary.json", _WORKBOOK, _MAP, _PAGE)
 # The first name of each set marks the folder's other files as ours to replace.
-_SHARED = ("summary.json", "alarms.csv", "incidents.csv", "report.html")
-_ANALYSIS = ("model.cellfield", "settings.toml", "cells.csv", *_SHARED)
-_WATCH = (STATE_NAME, *_SHARED)
-_STRESS = ("growth.csv", "relief.csv", "cells.csv", "summary.json", "report.html")
+_ANALYSIS = ("model.cellfield", "settings.toml", "cells.csv", "alarms.csv", "incidents.csv", *_SHARED)
+_WATCH = (STATE_NAME, "alarms.csv", "incidents.csv", *_SHARED)
+_STRESS = ("growth.csv", "relief.csv", "cells.csv", *_SHARED)
 _LOCK_WAIT_S = 300
 
 
@@ -51,31 +54,75 @@ def holding(folder: str | Path, inputs: Iterable[Path] = ()) -> Iterator[None]:
 
 
 def write_outputs(result: Analysis | Watch | Stress | Refusal, out: str | Path) -> Path:
-    """Write report.html, summary.json, alarms.csv and incidents.csv in `out`, and return the report's path.
+    """Write report.html, summary.json and the tables in `out`, and return the report's path.
 
-    An analysis adds model.cellfield, settings.toml and cells.csv, and a watch adds state.cellfield. Earlier
-    ones are replaced, but only once all are complete. A stress test has growth.csv, relief.csv and cells.csv
-    in place of the alarms and incidents; after a refusal they are empty.
+    The tables are CSV files and the sheets of tables.xlsx; after a refusal they are empty. map.geojson is
+    written if the cells have longitudes and latitudes. An analysis adds model.cellfield and settings.toml,
+    and a watch adds state.cellfield. Earlier ones are replaced, but only once all are complete.
     """
     folder = Path(out)
+    names: Sequence[str]
     if isinstance(result, Watch):
         _check(folder, _WATCH, "run of the monitor", result.input_files)
-        shared = _shared(result.summary, result.log, monitor_page(result))
-        contents = dict(zip(_WATCH, (result.state.to_bytes(), *shared), strict=True))
-    elif isinstance(result, Stress | Refusal):
-        check_stress_outputs(folder)
-        tables = [b""] * 3
-        if isinstance(result, Stress):
-            tables = list(map(csv_bytes, (result.growth_table, result.relief.cells, result.cells)))
-        texts = _json(stress_summary(result)), stress_page(result).encode()
-        contents = dict(zip(_STRESS, (*tables, *texts), strict=True))
-    else:
+        names, contents = _WATCH, _watch_files(result)
+    elif isinstance(result, Analysis):
         check_outputs(folder, result.settings.input_files)
-        own = result.saved_model.to_bytes(), result.settings.to_toml(folder).encode(), csv_bytes(result.cells)
-        shared = _shared(result.summary, result.log, analysis_page(result))
-        contents = dict(zip(_ANALYSIS, (*own, *shared), strict=True))
-    write_files(folder, contents)
-    return folder / _SHARED[-1]
+        names, contents = _ANALYSIS, _analysis_files(result, folder)
+    else:
+        check_stress_outputs(folder)
+        names, contents = _STRESS, _stress_files(result)
+    # A file that this run lacks is removed, since an earlier run's would pass for it.
+    write_files(folder, {name: contents.get(name) for name in names})
+    return folder / _PAGE
+
+
+def _analysis_files(analysis: Analysis, folder: Path) -> dict[str, bytes]:
+    network, tables = analysis.fit.model.network, analysis.tables
+    places = places_of(network)
+    downloads = _downloads({"answers": analysis.answers} | tables, analysis.cells, network, places)
+    return {
+        "model.cellfield": analysis.saved_model.to_bytes(),
+        "settings.toml": analysis.settings.to_toml(folder).encode(),
+        **_common(analysis.summary, tables, downloads, analysis_page(analysis, places, downloads)),
+    }
+
+
+def _watch_files(watch: Watch) -> dict[str, bytes]:
+    network, tables, cells = watch.saved.model.network, watch.log.tables, recent_cells(watch)
+    places = places_of(network)
+    downloads = _downloads(tables, cells, network, places)
+    page = monitor_page(watch, cells, places, downloads)
+    return {STATE_NAME: watch.state.to_bytes()} | _common(watch.summary, tables, downloads, page)
+
+
+def _stress_files(stress: Stress | Refusal) -> dict[str, bytes]:
+    if isinstance(stress, Refusal):
+        empty = {name: b"" for name in _STRESS if name.endswith(".csv")}
+        return empty | _common(stress_summary(stress), {}, {}, refusal_page(stress))
+    network, tables = stress.basis.model.network, stress.tables
+    places = places_of(network)
+    downloads = _downloads({"answers": stress.answers} | tables, tables["cells"], network, places)
+    return _common(stress_summary(stress), tables, downloads, stress_page(stress, places, downloads))
+
+
+def _downloads(
+    sheets: Mapping[str, pl.DataFrame], cells: pl.DataFrame, network: Network, places: Places
+) -> dict[str, bytes]:
+    files = {_WORKBOOK: xlsx_bytes(sheets)}
+    if network.origin_deg is not None:
+        files[_MAP] = geojson_bytes(cells, places, network.origin_deg)
+    return files
+
+
+def _common(
+    summary: dict[str, Any], tables: Mapping[str, pl.DataFrame], downloads: dict[str, bytes], page: str
+) -> dict[str, bytes]:
+    return {
+        "summary.json": json_bytes(summary),
+        **{f"{name}.csv": csv_bytes(table) for name, table in tables.items()},
+        **downloads,
+        _PAGE: page.encode(),
+    }
 
 
 def _check(out: Path, names: Sequence[str], job: str, inputs: Iterable[Path]) -> None:
@@ -86,16 +133,3 @@ def _check(out: Path, names: Sequence[str], job: str, inputs: Iterable[Path]) ->
             f'"{out / present[0]}" would be overwritten, and the folder holds no earlier {job} that it '
             "could belong to. Move the file, or choose another output folder."
         )
-
-
-def _json(summary: dict[str, Any]) -> bytes:
-    return (json.dumps(summary, indent=2, allow_nan=False) + "\n").encode()
-
-
-def _shared(summary: dict[str, Any], log: AlarmLog, page: str) -> list[bytes]:
-    tables = (table.with_columns(pl.col("cells").list.join(" | ")) for table in (log.alarms, log.incidents))
-    return [
-        _json(summary),
-        *map(csv_bytes, tables),
-        page.encode(),
-    ]

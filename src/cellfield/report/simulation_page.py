@@ -17,9 +17,8 @@ from cellfield.tables.headers import counted
 if TYPE_CHECKING:
     from cellfield.planning import Calibration
 
-_CELLS_LISTED = 300
 _SITES_MARKED = 400
-# Each carrier adds about 2 MB to the page.
+# Each carrier adds about 2 MB for the browser to unpack.
 _CARRIERS_MAPPED = 8
 _SERVER_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#7b8794")
 # The heading and format of each quantity that is shown.
@@ -60,6 +59,7 @@ def simulation_page(
     notes: Sequence[str],
     forecast: "Calibration | None",
 ) -> str:
+    """One HTML file that opens offline. A `forecast` adds its findings and each cell's risk."""
     scenario, cells = simulator.scenario, summary.cells()
     load = "ul_load" if scenario.technology == "umts" else "load"
     loads, carrier = cells[load].cast(pl.Float64).to_numpy(), simulator.world.cells.carrier
@@ -82,7 +82,7 @@ def simulation_page(
         n_carriers=len(sizes),
         n_mapped=len(mapped),
         headlines=headline_figures(summary),
-        cells=cells.sort(load, descending=True, nulls_last=True).head(_CELLS_LISTED),
+        cells=cells.sort(load, descending=True, nulls_last=True),
         columns=[("cell", "Cell", None), *((name, *shown) for name, shown in _QUANTITIES.items())],
     )
 

@@ -1,50 +1,65 @@
 """The report of `cellfield stress`, and the figures that it shares with that of `analyze`."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
 from cellfield.analysis import Stress, stress_findings
+from cellfield.analysis.places import Places
 from cellfield.report import charts
-from cellfield.report.cell_map import cell_map
+from cellfield.report.cell_map import Mark, cell_map
 from cellfield.report.charts import Figure
 from cellfield.report.page import render_page
 from cellfield.whatif import Curve, Refusal, Tipping
 
-_SCENARIO_ROWS = 500
+_TITLE = "Stress test"
 
 
-def stress_page(result: Stress | Refusal) -> str:
+def stress_page(stress: Stress, places: Places, downloads: Mapping[str, bytes]) -> str:
     """One HTML file that opens offline."""
-    stress = result if isinstance(result, Stress) else None
-    figures, hit = stress_figures(stress), None
-    if stress and stress.scenario:
-        rise = pl.col("scenario_bad_chance") - pl.col("bad_chance")
-        hit = stress.cells.sort(rise.abs(), descending=True, nulls_last=True).head(_SCENARIO_ROWS)
-        chances = stress.scenario.cells["bad_chance"].to_numpy()
-        if figure := cell_map(stress.basis.model.network, chances, "Chance of being bad"):
-            figures["scenario"] = figure
-    findings = stress_findings(result).values()
-    return render_page("stress.html", "Stress test", figures, stress=stress, findings=findings, hit=hit)
+    cells, order = stress.cells, pl.col("bad_chance")
+    layers = {"Chance of being bad": cells["bad_chance"]}
+    if stress.scenario:
+        layers = {"Chance of being bad in your scenario": cells["scenario_bad_chance"]} | layers
+        order = (pl.col("scenario_bad_chance") - order).abs()
+    return render_page(
+        "stress.html",
+        _TITLE,
+        stress_figures(stress),
+        downloads,
+        stress=stress,
+        findings=stress.findings.values(),
+        map=cell_map(stress.basis.model.network, places, layers, stress_marks(stress)),
+        cells=cells.sort(order, descending=True, nulls_last=True, maintain_order=True),
+    )
 
 
-def stress_figures(stress: Stress | None) -> dict[str, Figure]:
+def refusal_page(refusal: Refusal) -> str:
+    """The page of a stress test that the data cannot support."""
+    return render_page("stress.html", _TITLE, {}, stress=None, findings=stress_findings(refusal).values())
+
+
+def stress_figures(stress: Stress) -> dict[str, Figure]:
     """What stress_panels.html draws."""
-    if stress is None:
-        return {}
-    network, tipping = stress.basis.model.network, stress.tipping
-    named = {
-        "Weakest region": stress.weakest.cells,
-        "Relieve first": stress.relief.sets.filter(goal="bad_cells")["cell"].to_list(),
-        "Cascade starts": stress.cascade.cells if stress.cascade else (),
-    }
-    marked = {name: list(map(network.names.index, cells)) for name, cells in named.items() if cells}
-    figures = {
-        "stress": _growth_figure(stress.curve),
-        "tipping": _tipping_figure(tipping, stress.curve.growth_seen)
-        if tipping and tipping.kind != "gradual"
-        else None,
-        "weak": cell_map(network, stress.chances, "Chance of being bad", marked),
-    }
-    return {name: figure for name, figure in figures.items() if figure}
+    figures, tipping = {"stress": _growth_figure(stress.curve)}, stress.tipping
+    if tipping and tipping.kind != "gradual":
+        figures["tipping"] = _tipping_figure(tipping, stress.curve.growth_seen)
+    return figures
+
+
+def stress_marks(stress: Stress) -> list[Mark]:
+    """The sets of cells that a stress test names."""
+    relieved, cascade = stress.relief.sets.filter(goal="bad_cells")["cell"].to_list(), stress.cascade
+    marks = [
+        Mark("Relieve first", stress.findings["relief"].detail, relieved),
+        Mark("Weakest region", "Extra load does most harm here.", stress.weakest.cells),
+        Mark(
+            "Cascade",
+            "Extra load here turns more cells bad outside than in.",
+            cascade.cells if cascade else (),
+        ),
+    ]
+    return [mark for mark in marks if mark.cells]
 
 
 def _growth_figure(curve: Curve) -> Figure:
@@ -72,7 +87,7 @@ def _tipping_figure(tipping: Tipping, growth_seen: float) -> Figure:
             ("Load rising", loop.rising, charts.BLUE, "solid"),
             ("Load falling", loop.falling, charts.VERMILION, "dash"),
         ):
-            label = name if slowest else f"{name}, {loop.sweeps} sweeps"
+            label = name if slowest else f"{name} faster"
             line = charts.line(label, growth, shares, width=2.5 if slowest else 1, color=colour, dash=dash)
             traces.append(line | {"showlegend": slowest, "opacity": 1 if slowest else 0.5})
     return _against_growth(traces, float(tipping.growth[0]), float(tipping.growth[-1]), growth_seen)
@@ -95,4 +110,4 @@ def _against_growth(traces: list[charts.Trace], bottom: float, top: float, growt
     x = charts.share_axis("Growth of every cell's load") | {"range": [bottom, top]}
     shapes = [unseen] if growth_seen < top else []
     figure = charts.figure(traces, x, charts.share_axis("Bad cells"), shapes=shapes, hovermode="x")
-    return figure | {"height_px": 400}
+    return figure | {"height_px": 360}

@@ -1,45 +1,68 @@
-"use strict";
+// What every page does: unpack its data, draw its figures, offer its files, and print.
+
+/** What the scripts have begun. The page is ready once all of it is done. */
+const starting = [];
+
+/** The bytes that `page.packed` was given. */
+async function unpacked(text) {
+  const binary = atob(text);
+  const bytes = new Uint8Array(binary.length);
+  for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
+}
+
+/** The value in a script element that the `embedded` filter filled. */
+async function embedded(script) {
+  const value = JSON.parse(script.textContent);
+  return typeof value === "string" ? JSON.parse(new TextDecoder().decode(await unpacked(value))) : value;
+}
+
+/** An element. Strings among its children are text, never markup. */
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+/** Ask the map to show a `cell` by name, an `incident` by number, or a `time`. */
+const showOnMap = (what) => dispatchEvent(new CustomEvent("show", { detail: what }));
 
 // The buttons are listed because Plotly's default set has one that uploads the chart and its data.
-const config = {
+const PLOT_CONFIG = {
   responsive: true,
   displaylogo: false,
   showSendToCloud: false,
   modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
 };
-for (const [name, figure] of Object.entries(JSON.parse(document.getElementById("figures").textContent))) {
-  const plot = document.getElementById(name);
-  if (figure.height_px) plot.style.height = `min(${figure.height_px}px, 115vw)`;
-  if (plot.clientWidth < 500) {
-    // On a phone, a drag must scroll the page, and markers must not hide each other.
-    figure.layout.dragmode = false;
-    for (const { marker } of figure.data) if (typeof marker?.size === "number") marker.size *= 0.6;
+
+async function drawFigures() {
+  for (const [name, figure] of Object.entries(await embedded(document.getElementById("figures")))) {
+    const plot = document.getElementById(name);
+    if (figure.height_px) plot.style.height = `min(${figure.height_px}px, 115vw)`;
+    if (plot.clientWidth < 400) {
+      // On a phone, a drag must scroll the page, and markers must not hide each other.
+      figure.layout.dragmode = false;
+      for (const { marker } of figure.data) if (typeof marker?.size === "number") marker.size *= 0.7;
+    }
+    await Plotly.newPlot(plot, figure.data, figure.layout, PLOT_CONFIG);
+    if (name === "timeline") plot.on("plotly_click", ({ points }) => showOnMap({ time: String(points[0].x) }));
   }
-  Plotly.newPlot(plot, figure.data, figure.layout, config);
+}
+starting.push(drawFigures());
+
+// The page is often forwarded alone, so a link leads to the page's own copy of a file if it has one.
+for (const link of document.querySelectorAll("a[data-content]")) {
+  starting.push(unpacked(link.dataset.content).then((bytes) => {
+    link.download = link.getAttribute("href");
+    link.href = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
+  }));
 }
 
-const collator = new Intl.Collator(undefined, { numeric: true });
-const numberIn = (text) => {
-  const value = parseFloat(text.replaceAll(",", ""));
-  return Number.isNaN(value) ? -Number.MAX_VALUE : value;
-};
-
-for (const listing of document.querySelectorAll(".listing")) {
-  const body = listing.querySelector("tbody");
-  const headings = [...listing.querySelectorAll("th")];
-  headings.forEach((heading, column) => heading.addEventListener("click", () => {
-    const sign = heading.getAttribute("aria-sort") === "descending" ? 1 : -1;
-    headings.forEach((other) => other.removeAttribute("aria-sort"));
-    heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-    const compare = heading.classList.contains("n") ? (a, b) => numberIn(a) - numberIn(b) : collator.compare;
-    const text = (row) => row.cells[column].textContent;
-    body.append(...[...body.rows].sort((a, b) => sign * compare(text(a), text(b))));
-  }));
-  listing.querySelector("input")?.addEventListener("input", (event) => {
-    const wanted = event.target.value.trim().toLowerCase();
-    for (const row of body.rows) {
-      const names = [...row.querySelectorAll("td:not(.n)")];
-      row.hidden = !names.some((cell) => cell.textContent.toLowerCase().includes(wanted));
-    }
+// Figures are drawn in pixels, so they must take the paper's width before the browser lays it out.
+for (const [event, isPrinting] of [["beforeprint", true], ["afterprint", false]]) {
+  addEventListener(event, () => {
+    document.body.classList.toggle("printing", isPrinting);
+    for (const details of document.querySelectorAll("details")) details.open = isPrinting;
+    for (const plot of document.querySelectorAll(".js-plotly-plot")) Plotly.relayout(plot, { autosize: true });
   });
 }
