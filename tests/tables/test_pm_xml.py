@@ -94,7 +94,6 @@ def test_entities_are_not_expanded(read, write):
         (document(block(["x"], [("C", 1)], end="noon")), "noon"),
         (document(block(["xx"], [("C", 1)])), 'nearest is "xx"'),
         (document("<a>" * 300 + "</a>" * 300), "depth"),
-        ('<?xml version="1.0"?><Workbook><Table><Row/></Table></Workbook>', "2003"),
     ],
     ids=lambda value: value if len(value) < 20 else "",
 )

@@ -1,16 +1,20 @@
 """Opening files and frames as lazy tables. A new format needs only a function that yields `Table`s."""
 
+import bz2
 import gzip
 import logging
+import lzma
 import os
 import re
 import shutil
 import tarfile
-import tempfile
 import zipfile
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -19,11 +23,12 @@ import fastexcel
 import polars as pl
 
 from cellfield.errors import InputError, nearest_choice
-from cellfield.tables import pm_xml
+from cellfield.tables import markup, pm_xml
 from cellfield.tables.headers import distinct, find, fold
-from cellfield.tables.table import Table as Table
-from cellfield.tables.table import explained
-from cellfield.tables.text import HEADER_WITHIN_ROWS, html_rows, separated_table, write_rows
+from cellfield.tables.heading import HEADER_WITHIN_ROWS, Grid, Heading, continued, find_heading
+from cellfield.tables.scratch import Scratch
+from cellfield.tables.table import Table, explained
+from cellfield.tables.text import SEPARATORS, NoTable, separated_table, write_rows
 
 HEAD_BYTES = 1 << 20
 MAX_ARCHIVE_DEPTH = 3
@@ -32,7 +37,12 @@ UNPACKED_BYTES_ALWAYS_ALLOWED = 256 << 20
 MAX_UNPACKING_RATIO = 200
 # A short list, because a few accented letters fit almost any code page.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "gb18030")
-_TABLE_NAME = r"(?i)(?!\.|~\$).*\.([ct]sv|txt|xls[xmb]?|ods|parquet|xml|t?gz|tar|zip)"
+_TABLE_NAME = r"(?i)(?!\.|~\$).*\.([ct]sv|txt|xls[xmb]?|ods|parquet|xml|t?gz|bz2|xz|tar|zip)"
+_UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+}
 
 # fastexcel logs a warning for every empty column, which Python would print.
 logging.getLogger("fastexcel").addHandler(logging.NullHandler())
@@ -58,7 +68,10 @@ class Opener:
     ragged: bool = False
     _room_bytes: int = field(default=0, init=False)
     _measurements: pm_xml.Measurements = field(init=False)
-    _folder: Path | None = field(default=None, init=False)
+    _new_file: Scratch = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._new_file = Scratch(self.scratch)
 
     def open(self, inputs: Any) -> list[Table]:
         """The tables in a path, a folder or a frame, or in a list of those."""
@@ -73,10 +86,10 @@ class Opener:
                     allowed = MAX_UNPACKING_RATIO * path.stat().st_size
                     self._room_bytes = max(allowed, UNPACKED_BYTES_ALWAYS_ALLOWED)
                     tables += self._file(path, path.name, depth=0)
-        tables += self._measurements.tables(self.notes)
+        tables += self._measurements.tables(self.notes, self._new_file)
         if not tables:
             raise InputError("There is no table to read. Give CSV, Excel, Parquet or PM XML files.")
-        return tables
+        return [replace(table, new_file=self._new_file) for table in tables]
 
     def _file(self, path: Path, name: str, depth: int) -> list[Table]:
         if depth > MAX_ARCHIVE_DEPTH:
@@ -85,31 +98,49 @@ class Opener:
             head = file.read(HEAD_BYTES)
         if head.startswith(b"PAR1"):
             return [Table.of(name, pl.scan_parquet(path, glob=False))]
-        if head.startswith(b"\x1f\x8b"):
-            with gzip.open(path) as packed:
-                return self._unpacked(packed, name, depth)
+        for start, unpacker in _UNPACKERS.items():
+            if re.match(start, head):
+                with unpacker(path) as packed:
+                    return self._unpacked(packed, name, depth)
+        if head.startswith((b"Rar!\x1a", b"7z\xbc\xaf", b"\x28\xb5\x2f\xfd")):
+            raise InputError(f"{name} is packed with RAR, 7-Zip or Zstandard. Unpack it, or use zip or gzip.")
         if head.startswith(b"\xd0\xcf\x11\xe0"):
             return self._workbook(path, name)
         if head.startswith(b"PK\x03\x04"):
             return self._zip(path, name, depth)
         if head[257:262] == b"ustar":
             return self._tar(path, name, depth)
-        root = pm_xml.root_of(head)
+        root = markup.root_of(head)
         if root in pm_xml.ROOTS:
             self._measurements.read(path, name, root)
             return []
+        if root == "Workbook":
+            return self._xml_workbook(path, name)
         path = self._as_utf8(path, name, head)
         if root and re.search(b"(?i)<tr[ >]", head.replace(b"\0", b"")):
-            path = write_rows(html_rows(path), self._scratch_file(), ",")
-        elif root == "Workbook":
-            raise InputError(f"{name} is in Excel's XML format of 2003. Save it as .xlsx or CSV.")
-        elif root and re.search(rb"<\?xml|</\w|/>", head):
-            raise InputError(
-                f"{name} holds XML or HTML, but neither a table nor TS 32.435, TS 28.532 or OMeS."
-            )
-        elif re.match(rb'\s*(\[\s*)?\{\s*"', head):
-            raise InputError(f"{name} holds JSON. Export it as CSV, Excel or Parquet.")
-        return [separated_table(path, name, self._header_row, self._scratch_file, self.ragged)]
+            return [self._from_rows(markup.html_rows(path), name, self._heading)]
+        if root and re.search(rb"<\?xml|</\w|/>", head):
+            raise NoTable(f"{name} holds XML or HTML, but neither a table nor TS 32.435, TS 28.532 or OMeS.")
+        if re.match(rb'\s*(\[\s*)?\{\s*"', head):
+            raise NoTable(f"{name} holds JSON. Export it as CSV, Excel or Parquet.")
+        table = separated_table(path, name, self._heading, self._new_file, self.ragged)
+        return [self._split(table)]
+
+    def _from_rows(self, rows: Iterable[list[str]], name: str, heading: Callable[[Grid], Heading]) -> Table:
+        path = write_rows(rows, self._new_file(), ",")
+        # These commas are ours, and so say nothing about the decimal mark.
+        return replace(separated_table(path, name, heading, self._new_file, self.ragged, ","), separator=None)
+
+    def _split(self, table: Table) -> Table:
+        """A spreadsheet that expects another separator keeps each line of a CSV file in its first column."""
+        if len(table.headers) > 1 or not set(SEPARATORS) & set(table.headers[0]):
+            return table
+        path = self._new_file()
+        with path.open("w", encoding="utf-8") as out:
+            out.write(f"{table.headers[0]}\n")
+            for lines in table.batches([pl.first().cast(pl.String)]):
+                out.writelines(f"{line}\n" for line in lines.to_series().drop_nulls())
+        return separated_table(path, table.name, self._heading, self._new_file, self.ragged)
 
     def _zip(self, path: Path, name: str, depth: int) -> list[Table]:
         with zipfile.ZipFile(path) as archive:
@@ -122,7 +153,7 @@ class Opener:
                     if member.flag_bits & 1:
                         raise InputError(f"{name} is protected by a password. Unpack it first.")
                     with archive.open(member) as packed:
-                        tables += self._unpacked(packed, f"{member.filename} in {name}", depth)
+                        tables += self._member(packed, f"{member.filename} in {name}", depth)
         return self._best(tables)
 
     def _tar(self, path: Path, name: str, depth: int) -> list[Table]:
@@ -130,11 +161,18 @@ class Opener:
         with tarfile.open(path) as archive:
             for member in archive:
                 if member.size and _is_table(member.name) and (packed := archive.extractfile(member)):
-                    tables += self._unpacked(packed, f"{member.name} in {name}", depth)
+                    tables += self._member(packed, f"{member.name} in {name}", depth)
         return self._best(tables)
 
-    def _unpacked(self, packed: IO[bytes] | gzip.GzipFile, name: str, depth: int) -> list[Table]:
-        path = self._scratch_file()
+    def _member(self, packed: IO[bytes], name: str, depth: int) -> list[Table]:
+        try:
+            return self._unpacked(packed, name, depth)
+        except NoTable:
+            self.notes.append(f"Left out {name}, which holds no table.")
+            return []
+
+    def _unpacked(self, packed: IO[bytes], name: str, depth: int) -> list[Table]:
+        path = self._new_file()
         with path.open("wb") as copy:
             while block := packed.read(HEAD_BYTES):
                 self._check_room(len(block), name)
@@ -154,41 +192,59 @@ class Opener:
 
     def _workbook(self, path: Path, name: str) -> list[Table]:
         book = fastexcel.read_excel(path.read_bytes())
-        sheets = book.sheet_names
-        if self.sheet is not None:
-            chosen = find(self.sheet, sheets) if self.sheet not in sheets else self.sheet
-            if chosen is None:
-                hint = nearest_choice(self.sheet, sheets)
-                raise InputError(f'--sheet: {name} has no sheet "{self.sheet}". {hint}')
-            sheets = [chosen]
-        tables = []
-        for sheet in sheets:
+        tables: list[Table] = []
+        for sheet in self._chosen(book.sheet_names, name):
             top = book.load_sheet(
                 sheet, header_row=None, skip_rows=0, n_rows=HEADER_WITHIN_ROWS, dtypes="string"
             ).to_polars()
             if top.is_empty():
                 continue
-            rows = top.fill_null("").rows()
-            at = self._header_row([list(row) for row in rows])
-            body = book.load_sheet(sheet, header_row=None, skip_rows=at + 1, schema_sample_rows=None)
-            frame = body.to_polars()
-            frame.columns = distinct(rows[at])
             label = name if len(book.sheet_names) == 1 else f'sheet "{sheet}" of {name}'
-            tables.append(Table.of(label, frame.lazy()))
+            heading = self._sheet_heading(top.fill_null("").rows(), label, tables)
+            body = book.load_sheet(
+                sheet, header_row=None, skip_rows=heading.rows.stop, schema_sample_rows=None
+            )
+            frame = body.to_polars()
+            frame.columns = heading.names
+            tables.append(self._split(replace(Table.of(label, frame.lazy()), levels=heading.levels)))
         if not tables:
-            raise InputError(f"{name} is empty.")
+            raise NoTable(f"{name} is empty.")
         return self._best(tables)
+
+    def _xml_workbook(self, path: Path, name: str) -> list[Table]:
+        sheets: dict[str, Table] = {}
+        for sheet, rows in groupby(markup.spreadsheet_rows(path), key=itemgetter(0)):
+            label = f'sheet "{sheet}" of {name}'
+            heading = partial(self._sheet_heading, name=label, earlier=list(sheets.values()))
+            with suppress(NoTable):
+                sheets[sheet] = self._from_rows((row for _, row in rows), label, heading)
+        if not sheets:
+            raise NoTable(f"{name} is empty.")
+        return self._best([sheets[sheet] for sheet in self._chosen(list(sheets), name)])
+
+    def _chosen(self, sheets: list[str], name: str) -> list[str]:
+        if self.sheet is None:
+            return sheets
+        chosen = find(self.sheet, sheets) if self.sheet not in sheets else self.sheet
+        if chosen is None:
+            raise InputError(
+                f'--sheet: {name} has no sheet "{self.sheet}". {nearest_choice(self.sheet, sheets)}'
+            )
+        return [chosen]
 
     def _as_utf8(self, path: Path, name: str, head: bytes) -> Path:
         """The text as Polars reads it: in UTF-8, and with no lone carriage return for a line's end."""
-        encoding = self.encoding or chardet.detect(head, include_encodings=ENCODINGS)["encoding"]
+        encoding = (
+            self.encoding
+            or chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=ENCODINGS)["encoding"]
+        )
         if encoding is None:
-            raise InputError(f"{name} is not a CSV, Excel, Parquet or PM XML file.")
+            raise NoTable(f"{name} is not a CSV, Excel, Parquet or PM XML file.")
         if not self.encoding and not re.match("(?i)ascii|utf", encoding):
             self.notes.append(f"Text was read as {encoding}. If names look wrong, give --encoding.")
         if re.fullmatch("(?i)ascii|utf-?8(-sig)?", encoding) and not re.search(b"\r[^\n]", head):
             return path
-        copy = self._scratch_file()
+        copy = self._new_file()
         try:
             with (
                 path.open(encoding=encoding.replace("ascii", "utf-8")) as text,
@@ -199,14 +255,16 @@ class Opener:
             raise InputError(f"{name} is not {encoding} text ({error}). Give its --encoding.") from None
         return copy
 
-    def _header_row(self, rows: Sequence[list[str]]) -> int:
-        widths = [sum(bool(value.strip()) for value in row) for row in rows]
-        # Titles and export details are narrower than the table below them.
-        ranks = [
-            (self.header_score(row), width > (1 if self.ragged else 0.7 * max(widths)))
-            for row, width in zip(rows, widths, strict=True)
-        ]
-        return ranks.index(max(ranks))
+    def _heading(self, rows: Grid) -> Heading:
+        return find_heading(rows, self.header_score, self.wanted, self.ragged)
+
+    def _sheet_heading(self, rows: Grid, name: str, earlier: list[Table]) -> Heading:
+        """A table that is too long for one sheet may go on in the next, without its header."""
+        heading = self._heading(rows)
+        if earlier and not self.header_score(heading.names) and continued(earlier[-1], rows[0]):
+            self.notes.append(f"{name} has no header, and was read as more rows of the sheet before it.")
+            return Heading(earlier[-1].headers, range(0), earlier[-1].levels)
+        return heading
 
     def _best(self, tables: list[Table]) -> list[Table]:
         scores = [self.header_score(table.headers) for table in tables]
@@ -225,14 +283,6 @@ class Opener:
                 self.notes.append(f"Left out {table.name}, which lacks the columns needed.")
         return kept
 
-    def _scratch_file(self) -> Path:
-        if self._folder is None:
-            folder = tempfile.TemporaryDirectory(prefix="cellfield-", ignore_cleanup_errors=True)
-            self._folder = Path(self.scratch.enter_context(folder))
-        handle, name = tempfile.mkstemp(dir=self._folder)
-        os.close(handle)
-        return Path(name)
-
 
 def as_tuple(inputs: Any) -> tuple[Any, ...]:
     """One input or several as a tuple, and None as an empty one."""
@@ -243,7 +293,11 @@ def as_tuple(inputs: Any) -> tuple[Any, ...]:
 
 def _files_at(path: Path) -> list[Path]:
     if path.is_dir():
-        return sorted(file for file in path.iterdir() if _is_table(file.name))
+        inside = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
+        # Folders beside the exports may hold anything, such as results. Folders alone hold the exports.
+        chosen = [file for file in inside if _is_table(file.name)]
+        chosen = chosen or [file for file in inside if file.is_dir() and not file.is_symlink()]
+        return [found for file in chosen for found in _files_at(file)]
     if not path.exists():
         beside = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
         raise InputError(f"There is no file {path}. {nearest_choice(path.name, beside)}".strip())

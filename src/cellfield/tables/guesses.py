@@ -5,7 +5,7 @@ import re
 import polars as pl
 
 from cellfield.tables.directions import worse_by_name
-from cellfield.tables.headers import bare, in_rule, words
+from cellfield.tables.headers import bare, find_usual, in_rule, words
 from cellfield.tables.rows import time_columns
 from cellfield.tables.stamps import has_date
 from cellfield.tables.suggestions import congestion_measures
@@ -19,6 +19,7 @@ _CELLS = (
     r"[en]?c(g)?i|object|mo|l?dn|node|.*(id|name)",
 )
 _SITE = rf"(site|[eg]?nodeb|[eg]nb|(mr|ln|w)?bts|base(station)?|managedelement|网元|基站){_ID_ENDING}"
+_KPI = r"(kpi|counter|metric|measure(ment)?|indicator|variable|指标)(name|名称)?"
 _LOADS = (
     r"\b(users|ues?|conn)\b|connected|\buser (num|avg|mean)|用户数",
     r"\b(traffic|erl|erlangs?|flow|demand|payload)\b|volume|话务|流量",
@@ -30,8 +31,9 @@ _NOT_LOADS = r"max|through|rate|ratio|thr?p|fail|drop|succ|context|最大|率|�
 def header_score(row: list[str]) -> int:
     """Whether a row has a usual name for a time, and one for a cell. Titles are too narrow to count."""
     names = [bare(value) for value in row[:200] if value.strip()]
-    kinds = (_TIME, _CELLS[0])
-    return sum(any(re.fullmatch(kind, name) for name in names) for kind in kinds) if len(names) > 2 else 0
+    score = sum(any(re.fullmatch(kind, name) for name in names) for kind in (_TIME, _CELLS[0]))
+    # A header of several rows may name only the ids in its last.
+    return score if len(names) > 2 or score == 2 else 0
 
 
 def numeric(table: Table) -> list[str]:
@@ -59,6 +61,39 @@ def times(table: Table) -> list[str]:
     return sorted(ranks, key=ranks.__getitem__)
 
 
+def time(table: Table) -> str:
+    """The likeliest `--time`."""
+    parts = [find_usual(names, table.headers) for names in ("year", "month", "day", "hour", "minute")]
+    found = times(table)
+    if all(parts[:3]) and set(found) <= set(parts) <= {*numeric(table), None}:
+        return ",".join(filter(None, parts))
+    return next(iter(found), "time")
+
+
+def has_fractions(column: pl.Series) -> bool:
+    """Whether some of a column's numbers are not whole, as no id's are."""
+    return bool(column.cast(pl.String).str.contains(r"[.,]\d*[1-9]").any())
+
+
+def kpi_column(table: Table) -> str | None:
+    """The column that names each row's KPI."""
+    named = (header for header in table.headers if re.fullmatch(_KPI, bare(header)))
+    return next((header for header in named if header not in numeric(table)), None)
+
+
+def kpis_in_header(table: Table) -> list[str]:
+    """The KPIs in a header row that repeats them for each cell or time, or repeats those for each KPI."""
+    rows = [list(dict.fromkeys(row)) for row in zip(*table.levels.values(), strict=False)]
+    if any(len(row) == len(table.levels) for row in rows) or len(rows) < 2:
+        return []
+    in_words = [row for row in rows if not any(re.search(r"\d\d|^\d", text) for text in row)]
+    return min(
+        in_words,
+        key=lambda row: (not any(worse_by_name(name) is not None for name in row), len(row)),
+        default=[],
+    )
+
+
 def is_id(header: str) -> bool:
     """Whether a column of numbers is named as an id or a setting, and not as a counter."""
     return bool(re.search(r"(\b(id|no|index|period|cell|[en]ci|pci|tac)|arfcn|序号|周期)$", words(header)))
@@ -69,9 +104,10 @@ def sites(table: Table) -> list[str]:
     return [header for header in table.headers if re.fullmatch(_SITE, bare(header))]
 
 
-def cells(table: Table, time: str) -> list[str]:
-    """Columns, or pairs of a site and a column, that tell apart the rows of one time."""
-    clock, numbers = time_columns(time, table), set(numeric(table))
+def cells(table: Table, time: str | None, kpi_column: str | None = None) -> list[str]:
+    """Columns, or pairs of a site and a column, that tell apart the rows of one time and KPI."""
+    clock = [*(time_columns(time, table) if time else ()), *filter(None, [kpi_column])]
+    numbers = set(numeric(table))
     stamps = {*clock, *times(table)}
     others = [h for h in table.headers if h not in stamps and table.sample[h].count()]
     named = [[header for header in others if re.fullmatch(kind, bare(header))] for kind in _CELLS]
@@ -80,6 +116,7 @@ def cells(table: Table, time: str) -> list[str]:
     texts = [header for header in others if header not in numbers and table.sample[header].dtype == pl.String]
     singles = list(dict.fromkeys([*named[0], *named[1], *texts, *others[:1]]))
     options = [[header] for header in singles] + [[s, h] for s in sites(table) for h in singles if h != s]
+    options = [option for option in options if not stamps.intersection(option)]
     options.sort(key=lambda option: option[-1] not in named[0])
     rows = table.sample.select(pl.selectors.all() - pl.selectors.nested()).unique()
     return [",".join(o) for o in options if rows.select(*clock, *o).n_unique() > 0.9 * rows.height]

@@ -13,8 +13,8 @@ def tidy(header: str) -> str:
 
 
 def fold(name: str) -> str:
-    """A name without its case, spaces, underscores and full-width forms."""
-    return re.sub(r"[\s_\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """A name without its case, spaces, underscores and full-width forms, or the # of a comment."""
+    return re.sub(r"^#(?=.)|[\s_\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def bare(name: str) -> str:

@@ -15,15 +15,15 @@ from cellfield.tables import guesses
 from cellfield.tables.coordinates import COORDINATE_NAMES
 from cellfield.tables.directions import worse_by_name
 from cellfield.tables.files import Opener, as_tuple
-from cellfield.tables.headers import bare, counted, in_rule, words
-from cellfield.tables.layouts import date_headers, looks_wide
+from cellfield.tables.headers import bare, counted, find, in_rule, words
 from cellfield.tables.observations import UNKNOWN, Observations
 from cellfield.tables.reading import read_observations
-from cellfield.tables.rows import time_columns
+from cellfield.tables.rows import time_columns, time_text
 from cellfield.tables.source import Source
-from cellfield.tables.suggestions import measured, rule_on
+from cellfield.tables.suggestions import congestion_measures, measured, rule_on
 from cellfield.tables.table import Table
 from cellfield.tables.topology import read_network
+from cellfield.tables.wide import date_headers, hour_headers, looks_wide
 
 # Files past these are taken to be further exports like the first.
 FILES_LOOKED_INTO = 12
@@ -32,7 +32,7 @@ GUESSES_TRIED = 4
 _RELATION = r"neighbo|nbr|adj|target|^[nt]_?(cell|sector)|^to$|dst|邻区"
 
 
-@dataclass
+@dataclass(repr=False)
 class Inspection:
     """What was found. Every guess was tried on the whole of the files.
 
@@ -51,6 +51,10 @@ class Inspection:
     observations: Observations | None = None
     notes: list[str] = field(default_factory=list)
     problem: str | None = None
+
+    def __repr__(self) -> str:
+        shown = self.problem or ", ".join(f"{name}={value!r}" for name, value in self.options.items())
+        return f"Inspection({shown})"
 
     @property
     def coverage(self) -> Any:
@@ -81,6 +85,7 @@ def inspect_exports(inputs: Any, **options: Any) -> Inspection:
     found = Inspection(options={name: value for name, value in options.items() if value is not None})
     lists: dict[str, list[Any]] = {"cells": [], "neighbours": []}
     exports: list[Table] = []
+    use = ""
     with ExitStack() as scratch:
         opener = Opener(scratch, guesses.header_score, [], options.get("encoding"), options.get("sheet"))
         for item in as_tuple(inputs)[:FILES_LOOKED_INTO]:
@@ -90,19 +95,18 @@ def inspect_exports(inputs: Any, **options: Any) -> Inspection:
                     found.columns[table.name] = {column.name: _example(column) for column in table.sample}
             if role := _role(tables[0], "time" in found.options):
                 lists[role].append(item)
+                use = _use_of(tables[0], role)
             else:
                 found.kpis.append(item)
                 exports += tables
-    found.kpis += as_tuple(inputs)[FILES_LOOKED_INTO:]
-    if not exports:
-        use = "a list for --cells" if lists["cells"] else "a list for --neighbours, if it has pairs of cells"
-        found.problem = f"This is no export of counters by cell and time. It may serve as {use}."
-        return found
-    try:
-        observations = _find_options(found, exports)
-        _find_topology(found, observations, lists)
-    except InputError as error:
-        found.problem = str(error)
+        found.kpis += as_tuple(inputs)[FILES_LOOKED_INTO:]
+        if not exports:
+            found.problem = f"This is no export of counters by cell and time. {use}"
+            return found
+        try:
+            _find_topology(found, _find_options(found, exports), lists)
+        except InputError as error:
+            found.problem = str(error)
     return found
 
 
@@ -113,43 +117,75 @@ def _example(column: pl.Series) -> str:
 def _role(table: Table, has_time: bool) -> str | None:
     """The option that takes a table, unless it is an export."""
     times = guesses.times(table)
-    is_steady = not times or table.sample[times[0]].n_unique() == 1
-    if (has_time and times) or date_headers(table) or not is_steady:
+    if (has_time and times) or date_headers(table):
+        return None
+    numbers = set(guesses.numeric(table))
+    ids = [h for h in table.headers if table.sample[h].count() and (h not in numbers or guesses.is_id(h))]
+    if any(re.search(_RELATION, header.lower()) for header in ids) and len(ids) > 1 + bool(times):
+        return "neighbours"
+    if times and _varies(table, guesses.time(table)):
         return None
     if sum(bare(header) in COORDINATE_NAMES for header in table.headers) > 1:
         return "cells"
-    is_relation = any(re.search(_RELATION, header.lower()) for header in table.headers)
-    return "neighbours" if is_relation or not (times or has_time) else None
+    return None if times or has_time else "neighbours"
+
+
+def _varies(table: Table, time: str) -> bool:
+    """Whether a table has two times. The first rows of a large network have only one."""
+    seen: set[str] = set()
+    for batch in table.batches([time_text(time_columns(time, table), table).cast(pl.String)]):
+        seen.update(filter(None, batch.to_series().unique().head(9)))
+        if len(seen) > 1:
+            return True
+    return False
+
+
+def _use_of(table: Table, role: str) -> str:
+    """What a table that is no export could be for."""
+    if role == "cells":
+        return "It may serve as a list for --cells."
+    if len(guesses.numeric(table)) == len(table.headers) and all(map(guesses.has_fractions, table.sample)):
+        return "It has no times and no ids, so it may serve as a sample for `cellfield calibrate`."
+    return "If it has pairs of cells, it may serve as a list for --neighbours. If it has times, give --time."
 
 
 def _find_options(found: Inspection, exports: Sequence[Table]) -> Observations:
+    exports = [table for table in exports if table.sample.height]
+    if not exports:
+        raise InputError("There are no rows below the header.")
     options, table = found.options, exports[0]
-    time = options.setdefault("time", next(iter(guesses.times(table)), "time"))
-    if date_headers(table):
-        cells, is_wide = [table.headers[0]], True
+    time = options.setdefault("time", guesses.time(table))
+    kpi_column = guesses.kpi_column(table)
+    if dates := date_headers(table):
+        cells = guesses.cells(table.derived(table.sample.drop(dates).lazy()), None) or table.headers[:1]
+        options["time"], is_wide = "time" if time in dates else time, True
+    elif "cell" not in options and _has_cells_across(table, time, kpi_column):
+        cells, is_wide = ["cell"], True
     else:
-        cells = [options["cell"]] if "cell" in options else guesses.cells(table, time)
-        is_wide = (
-            looks_wide(table) and guesses.header_score([*table.headers, "time"]) < 2 and "cell" not in options
-        )
-        cells = ["cell"] if is_wide else cells
+        cells, is_wide = guesses.cells(table, time, kpi_column), bool(kpi_column or hour_headers(table))
+    cells = [options["cell"]] if "cell" in options else cells
     if not cells:
         raise InputError(
             f"No column of {table.name} tells apart the rows of one time. Name the ids in --cell."
         )
     if is_wide:
-        counters = options["wide"] = list(dict.fromkeys(_kpi_in(table.name) for table in exports))
-        measures = [(name, worse_by_name(name) is not False, False) for name in counters]
-        measures.sort(key=lambda measure: measure[0] in guesses.loads(counters))
+        counters = _kpis_of_wide(exports, kpi_column)
+        options["wide"] = [kpi_column] if kpi_column else counters
+        measures = [(in_rule(name), worse_by_name(name) is not False, False) for name in counters]
+        demand = set(map(in_rule, guesses.loads(counters)))
+        measures.sort(key=lambda measure: measure[0] in demand)
+        measures[:0] = [(measure, True, True) for measure in congestion_measures(counters)[:2]]
     else:
         ids = {*time_columns(time, table), *guesses.times(table), *guesses.sites(table), "period_s"}
-        kinds = {tuple(table.headers): table for table in exports}.values()
-        held = [(t, [h for h in guesses.numeric(t) if h not in ids and not guesses.is_id(h)]) for t in kinds]
+        kinds = {tuple(table.headers): table for table in reversed(exports)}.values()
+        held = [
+            (t, [h for h in guesses.numeric(t) if h not in ids and not guesses.is_id(h)])
+            for t in reversed(kinds)
+        ]
         counters = [header for _, headers in held for header in headers]
         measures = [measure for t, headers in held for measure in guesses.measures(t, headers)]
         measures.sort(key=lambda measure: not measure[2])
-        if site := next(iter(guesses.sites(table)), None):
-            options["site"] = site
+    options.update(("site", site) for site in guesses.sites(table)[:1])
     if not measures:
         raise InputError(f"No counter varies in the first rows of {table.name}, so there is nothing to fit.")
     errors = []
@@ -161,6 +197,24 @@ def _find_options(found: Inspection, exports: Sequence[Table]) -> Observations:
             if "--cell" not in str(error):
                 break
     raise errors[0]
+
+
+def _has_cells_across(table: Table, time: str, kpi_column: str | None) -> bool:
+    if guesses.header_score([*table.headers, "time"]) > 1:
+        return False
+    return looks_wide(table) or bool(kpi_column and not guesses.cells(table, time, kpi_column))
+
+
+def _kpis_of_wide(tables: Sequence[Table], kpi_column: str | None) -> list[str]:
+    """The KPIs that a column or a row of the header names, or else one for each sheet or file."""
+    names: list[str] = []
+    for table in tables:
+        if kpi_column and (header := find(kpi_column, table.headers)):
+            for batch in table.batches([pl.col(header).cast(pl.String).str.strip_chars()]):
+                names += batch.to_series().drop_nulls().unique(maintain_order=True).to_list()
+        else:
+            names += guesses.kpis_in_header(table) or [_kpi_in(table.name)]
+    return list(dict.fromkeys(names))
 
 
 def _with_rule(found: Inspection, measures: list[tuple[str, bool, bool]], loads: list[str]) -> Observations:

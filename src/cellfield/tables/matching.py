@@ -142,7 +142,7 @@ def joined_ids(ids: dict[str, pl.Series], parts: Sequence[str]) -> pl.Series:
 
 def _loosely(name: str) -> str:
     """An id without the differences that saving it in another program makes. Leading zeros stay."""
-    name = unicodedata.normalize("NFKC", name).casefold()
+    name = unicodedata.normalize("NFKC", name).casefold().removeprefix("'")
     if re.fullmatch(r"\d+([-_:]\d+)+", name):
         # A global id is the operator's codes, the site and the cell: 460:11:479626:1.
         parts = re.split("[-_:]", name)

@@ -1,6 +1,7 @@
 """Performance measurement files: 3GPP TS 32.435 and TS 28.532, and Nokia's OMeS."""
 
 import re
+from collections import deque
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -12,6 +13,8 @@ from lxml import etree
 
 from cellfield.errors import InputError
 from cellfield.tables.headers import counted, fold
+from cellfield.tables.markup import local_name, xml_elements
+from cellfield.tables.scratch import NewFile, in_pieces, stored
 from cellfield.tables.table import BATCH_ROWS, Table
 
 ROOTS = ("measCollecFile", "measDataFile", "OMeS")
@@ -42,7 +45,8 @@ class Measurements:
         self._files: list[str] = []
         self._is_kept: dict[str, bool] = {}
         self._rows: list[tuple[str | None, ...]] = []
-        self._frames: list[pl.DataFrame] = []
+        self._frames: deque[pl.DataFrame] = deque()
+        self._times, self._texts = (pl.Categorical(pl.Categories.random()) for _ in range(2))
         self._n_values = self._n_suspect = 0
 
     def read(self, path: Path, name: str, root: str) -> None:
@@ -56,7 +60,7 @@ class Measurements:
         except ValueError as error:
             raise InputError(f"Cannot read {name}: {error}.") from None
 
-    def tables(self, notes: list[str]) -> list[Table]:
+    def tables(self, notes: list[str], new_file: NewFile) -> list[Table]:
         """The table, or none if no file was read."""
         if not self._files:
             return []
@@ -66,14 +70,10 @@ class Measurements:
         if self._n_suspect:
             notes.append(f"{counted(self._n_suspect, 'result')} marked as suspect counted as unknown.")
         self._flush()
-        # A counter that comes again with another value goes in a second row, and is judged as any repeat is.
-        values = pl.concat(self._frames).unique(maintain_order=True)
-        values = values.sort(pl.col("value").is_null(), maintain_order=True)
-        values = values.with_columns(pl.int_range(pl.len()).over(*_KEYS, "counter").alias(" copy"))
-        frame = values.pivot("counter", index=[*_KEYS, " copy"], values="value")
-        blank, held = pl.lit(None, pl.String), set(frame.columns)
-        counters = [pl.col(c) if c in held else blank.alias(c) for c in self._is_kept]
-        return [Table.of(name, frame.lazy().select(pl.col(_KEYS).cast(pl.String), *counters))]
+        kept = dict.fromkeys(counter for counter, is_kept in self._is_kept.items() if is_kept)
+        pieces = (_side_by_side(values, kept) for (values,) in in_pieces([self._frames], "time"))
+        counters = [pl.col(c) if c in kept else pl.lit(None, pl.String).alias(c) for c in self._is_kept]
+        return [Table.of(name, stored(pieces, new_file).select(*_KEYS, *counters))]
 
     def _add(self, result: _Result) -> None:
         n_before = len(self._rows)
@@ -84,7 +84,7 @@ class Measurements:
                 if (kept := self._is_kept.get(name)) is None:
                     kept = self._is_kept[name] = not self._wanted or fold(name) in self._wanted
                 if kept:
-                    known = None if result.suspect or value in ("", "NIL") else value
+                    known = None if result.suspect or value in ("", "NIL", "NULL") else value
                     self._rows.append((*result.period, result.site, result.cell, name, known))
         self._n_values += len(self._rows) - n_before
         self._n_suspect += result.suspect and len(self._rows) > n_before
@@ -93,34 +93,20 @@ class Measurements:
 
     def _flush(self) -> None:
         frame = pl.DataFrame(self._rows, dict.fromkeys([*_KEYS, "counter", "value"], pl.String), orient="row")
-        self._frames.append(frame.with_columns(pl.exclude("value").cast(pl.Categorical)))
+        # Times have their own codes, by which the rows are dealt into pieces.
+        others = pl.exclude("time", "value").cast(self._texts)
+        self._frames.append(frame.with_columns(pl.col("time").cast(self._times), others))
         self._rows = []
 
 
-def root_of(head: bytes) -> str | None:
-    """The name of the first element, if the bytes start as XML does."""
-    if not re.match(rb"[\s\0\xef\xbb\xbf\xff\xfe]*<", head):
-        return None
-    parser = etree.XMLPullParser(["start"], recover=True, resolve_entities=False, no_network=True)
-    parser.feed(head[:20_000])
-    return next((str(element.tag).rpartition("}")[2] for _, element in parser.read_events()), None)
-
-
-def _elements(path: Path, *names: str) -> Iterator[tuple[str, etree._Element]]:
-    """The elements of these names as each one ends. They are then freed."""
-    tags = [f"{{*}}{name}" for name in names]
-    with path.open("rb") as file:
-        for _, element in etree.iterparse(
-            file, tag=tags, resolve_entities=False, no_network=True, load_dtd=False, remove_comments=True
-        ):
-            yield _local(element), element
-            element.clear()
-            while (parent := element.getparent()) is not None and element.getprevious() is not None:
-                del parent[0]
-
-
-def _local(element: etree._Element) -> str:
-    return str(element.tag).rpartition("}")[2]
+def _side_by_side(values: pl.DataFrame, counters: Collection[str]) -> pl.DataFrame:
+    """A row for each object and period, from a row for each value."""
+    values = values.unique(maintain_order=True).sort(pl.col("value").is_null(), maintain_order=True)
+    # A counter that comes again with another value goes in a second row, and is judged as any repeat is.
+    values = values.with_columns(pl.int_range(pl.len()).over(*_KEYS, "counter").alias(" copy"))
+    frame = values.pivot("counter", index=[*_KEYS, " copy"], values="value")
+    blanks = [pl.lit(None, pl.String).alias(name) for name in set(counters) - set(frame.columns)]
+    return frame.with_columns(blanks).select(*_KEYS, *counters)
 
 
 def _3gpp(path: Path) -> Iterator[_Result]:
@@ -129,7 +115,7 @@ def _3gpp(path: Path) -> Iterator[_Result]:
     types: dict[str, str] = {}
     sender = ""
     owners = ("fileSender", "managedElement", "measEntity")
-    for tag, element in _elements(
+    for tag, element in xml_elements(
         path, *owners, "granPeriod", "measType", "measTypes", "measValue", "measInfo"
     ):
         if tag in owners:
@@ -169,7 +155,7 @@ def _values(result: etree._Element, types: dict[str, str]) -> list[tuple[str, st
 
 
 def _omes(path: Path) -> Iterator[_Result]:
-    for tag, element in _elements(path, "PMMOResult", "PMSetup"):
+    for tag, element in xml_elements(path, "PMMOResult", "PMSetup"):
         if tag == "PMSetup" or (setup := element.getparent()) is None:
             continue
         period = _period(setup.get("startTime", ""), f"PT{setup.get('interval')}M", is_end=False)
@@ -181,9 +167,9 @@ def _omes(path: Path) -> Iterator[_Result]:
         cell = ",".join(names[:1] + [name for name in names[1:] if "MCC-" not in name])
         station = re.match(r".*?BTS-[^/]+", cell)
         values = [
-            (_local(counter), (counter.text or "").strip())
+            (local_name(counter), (counter.text or "").strip())
             for group in element
-            if _local(group) != "MO"
+            if local_name(group) != "MO"
             for counter in group.iterchildren(etree.Element)
         ]
         yield _Result(period, station[0] if station else "", cell, values)

@@ -2,19 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 import polars as pl
 
 from cellfield.errors import InputError
 from cellfield.tables.headers import examples, find, find_usual, require_parts
-from cellfield.tables.numbers import NumberReader
+from cellfield.tables.numbers import PERCENT_GAP, NumberReader, check_steady
 from cellfield.tables.rules import Need, Rule, compile_rule
 from cellfield.tables.source import Source
-from cellfield.tables.stamps import JOINER, has_date, parse_stamps
+from cellfield.tables.stamps import JOINER, NO_DAY, has_date, parse_stamps
 from cellfield.tables.table import Table
 
+ROWS_GLIMPSED = 2000
 _DATE_NAMES = "date day startdate begindate datum fecha 日期"
 _HOUR_NAMES = (
     "hour hr hh hourofday hourid time starttime begintime timeofday uhrzeit stunde zeit heure hora 小时 时间"
@@ -36,6 +37,20 @@ def trimmed(text: pl.Expr) -> pl.Expr:
 def is_placeholder(site: str) -> bool:
     """Whether a site's name only stands for a missing one, and so must not join cells."""
     return bool(re.fullmatch(r"(?i)\W*|nil|null|none|nan|#?n/a|unknown", site))
+
+
+def without_false_site(sites: Sequence[str | None], notes: list[str]) -> tuple[str | None, ...]:
+    """Each cell's site, where "0" is unknown if it is what a failed look-up left.
+
+    It is a real site only beside others that are numbered from about zero, and if it is about their size.
+    """
+    sizes = Counter(filter(None, sites))
+    n_cells = sizes.pop("0", 0)
+    is_numbered = all(map(str.isdecimal, sizes)) and min(map(len, sizes), default=0) <= 2
+    if n_cells < 2 or not sizes or (is_numbered and n_cells <= 2 * max(sizes.values())):
+        return tuple(sites)
+    notes.append(f'The site "0" of {n_cells:,} cells is unlike the others, so it counts as unknown.')
+    return tuple(None if site == "0" else site for site in sites)
 
 
 def cell_ids(headers: list[str], table: Table) -> pl.Expr:
@@ -129,6 +144,9 @@ class Rows:
         floats = [
             need.header for need, reader in numbers.items() if reader.looks_plain and uses[need.header] == 1
         ]
+        trusted = {need for rule in self.rules if rule.has_branches for need in rule.needs}
+        watched = [need for need in self.inputs if need in numbers and need not in trusted]
+        glimpses = []
         self.n_read = 0
         for batch in self.table.batches(columns, floats):
             self.n_read += batch.height
@@ -137,11 +155,39 @@ class Rows:
                 batch = batch.filter(self._where.expression)
             batch = batch.with_columns(numbers[n](batch[n.key]) for n in numbers if n not in filters)
             codes = [self._codes[name](batch[name]).alias(name) for name in self._ids]
+            step = batch.height // ROWS_GLIMPSED | 1
+            glimpses.append(
+                pl.DataFrame([c.gather_every(step) for c in (codes[0], *(batch[n.key] for n in watched))])
+            )
             outputs = self._undecided(batch) if self._source.resample else self.outputs
             yield batch.select(*codes, **outputs, **inputs)
         self.readers = list(numbers.values())
         for reader in self.readers:
             reader.finish()
+        for need in trusted & numbers.keys():
+            numbers[need].glimpses.clear()
+        if glimpses:
+            self._check_units(pl.concat(glimpses, how="vertical_relaxed"), watched)
+
+    def _check_units(self, glimpses: pl.DataFrame, needs: list[Need]) -> None:
+        """`glimpses` has some rows' time codes, and their values of the `needs`."""
+        for need in needs:
+            rows = glimpses.select("time", value=pl.nth(glimpses.columns.index(need.key))).filter(
+                pl.col("value") > 0
+            )
+            usual = rows.group_by("time").median()["value"].to_numpy()
+            if not len(usual) or usual.max() < PERCENT_GAP * usual.min():
+                continue
+            try:
+                stamps = parse_stamps(self._codes["time"].texts(), self.day_first, []).values
+            except InputError:
+                return  # The other tables may yet settle the order of day and month.
+            naive = [stamp.replace(tzinfo=None) if isinstance(stamp, datetime) else stamp for stamp in stamps]
+            rows = rows.with_columns(pl.Series("time", naive).gather(rows["time"])).drop_nulls()
+            times = rows["time"].to_numpy()
+            if len(times):
+                times = times.astype("datetime64[s]") if times.dtype.kind == "M" else times
+                check_steady(f'"{need.header}" of {self.table.name}', rows["value"].to_numpy(), times)
 
     def _undecided(self, batch: pl.DataFrame) -> dict[str, pl.Series]:
         """The inputs as floats, for rules that must wait until periods are combined."""
@@ -180,7 +226,10 @@ class Rows:
 def time_columns(time: str, table: Table) -> list[str]:
     """The columns that `--time` names, or that the one it names is incomplete without."""
     parts = require_parts(time, table.headers, "--time", table.name)
-    return parts if len(parts) > 1 else _with_companions(parts[0], table)
+    if len(parts) == 1:
+        return _with_companions(parts[0], table)
+    # The date goes first, in whichever order the columns were named.
+    return sorted(parts, key=lambda part: not any(map(has_date, _first_texts(part, table)[:1])))
 
 
 def time_text(parts: list[str], table: Table) -> pl.Expr:
@@ -198,31 +247,27 @@ def _clock_text(header: str, table: Table) -> pl.Expr:
     )
 
 
+def _first_texts(header: str, table: Table) -> list[str]:
+    texts = table.sample.select(trimmed(_clock_text(header, table))).to_series()
+    return texts.drop_nulls().head(200).to_list()
+
+
 def _with_companions(header: str, table: Table) -> list[str]:
     """A time column with the date or hour columns that it is incomplete without."""
 
-    def seen(name: str) -> list[str]:
-        return (
-            table.sample.select(trimmed(_clock_text(name, table)))
-            .to_series()
-            .drop_nulls()
-            .head(200)
-            .to_list()
-        )
-
     def mostly(name: str | None, pattern: str) -> bool:
-        texts = seen(name) if name else []
+        texts = _first_texts(name, table) if name else []
         return 2 * sum(bool(re.fullmatch(pattern, text)) for text in texts) > len(texts)
 
-    clock = r"(?i)(1899-12-3\d )?([01]?\d|2[0-4])([:.h]\d.*| ?[ap]m|h)?|\d{3,4}"
+    clock = rf"(?i)({NO_DAY})?([01]?\d|2[0-4])([:.h]\d.*| ?[ap]m|h)?|\d{{3,4}}"
     others = [name for name in table.headers if name != header]
     day: str | None = header
     hour = find_usual(_HOUR_NAMES, others)
-    if find_usual(_HOUR_NAMES, [header]) and not any(map(has_date, seen(header))):
+    if find_usual(_HOUR_NAMES, [header]) and not any(map(has_date, _first_texts(header, table))):
         day, hour = find_usual(_DATE_NAMES, others), header
-    if not (day and hour and any(map(has_date, seen(day))) and mostly(hour, clock)):
+    if not (day and hour and any(map(has_date, _first_texts(day, table))) and mostly(hour, clock)):
         return [header]
-    if any(re.search(r"[ T](?!0?0:00)\d\d?:\d\d", text) for text in seen(day)):
+    if any(re.search(r"[ T](?!0?0:00|12:00(:00)? ?AM)\d\d?:\d\d", text) for text in _first_texts(day, table)):
         return [header]
     minute = find_usual(_MINUTE_NAMES, others)
     has_minutes = minute and mostly(hour, r"\d\d?") and mostly(minute, r"[0-5]?[05]")

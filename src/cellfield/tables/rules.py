@@ -90,6 +90,7 @@ class Rule:
     Attributes:
         ratios: for each division of columns by columns, their headers.
         optional: the headers whose blanks `coalesce` replaces.
+        has_branches: whether it has a CASE or IF, and so may take a column in two units.
     """
 
     expression: pl.Expr
@@ -97,6 +98,7 @@ class Rule:
     name: str
     ratios: tuple[frozenset[str], ...]
     optional: frozenset[str]
+    has_branches: bool
 
 
 def compile_rule(text: str, kind: Kind, table: Table, option: str) -> Rule:
@@ -133,8 +135,10 @@ def compile_rule(text: str, kind: Kind, table: Table, option: str) -> Rule:
     if not translator.needs:
         raise InputError(f"{option}: `{text}` uses no column. {_QUOTING}.")
     name = header or statements[0].alias or text
+    needs = tuple(translator.needs)
+    has_branches = statements[0].find(exp.Case, exp.If) is not None
     return Rule(
-        expression, tuple(translator.needs), name, tuple(translator.ratios), frozenset(translator.optional)
+        expression, needs, name, tuple(translator.ratios), frozenset(translator.optional), has_branches
     )
 
 
@@ -162,7 +166,7 @@ def _as_sql(text: str, option: str) -> str:
 def names_in(text: str) -> list[str]:
     """What could be headers in an option's text, to recognise the header row by."""
     words = re.findall(r'"([^"]+)"|`([^`]+)`|\'[^\']*\'|([^\W\d][\w.]*)', text)
-    return [text, *text.split(","), *filter(None, map("".join, words))]
+    return list(filter(None, [text, *text.split(","), *map("".join, words)]))
 
 
 class _Translator:

@@ -13,20 +13,45 @@ from cellfield.errors import InputError
 # Joins a date column to its hour and minute columns.
 JOINER = "\x1f"
 EXCEL_EPOCH = datetime(1899, 12, 30)
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+# How the months' names begin in English, German, French, Spanish, Portuguese, Italian, Dutch and Russian.
+_MONTHS = (
+    *("jan|ene|gen|jän|янв", "f[eé][bv]|фев", "m[aä]r|mr[zt]|maa|мар", "a[pbv]r|апр", "ma[yig]|mei|ма[йя]"),
+    *("jun|juin|giu|июн", "jul|juil|lug|июл", "aug|ago|ao[uû]|авг", "se[pt]|сен", "o[cktu]t|окт", "nov|ноя"),
+    "d[eéi][cz]|дек",
+)
+# Other spellings, in lower case, and those that the patterns below know.
+_RESPELT = [
+    (re.compile(pattern), usual)
+    for pattern, usual in {
+        r"[\u200e\u200f]|^=?[\"'\s]+|[\"'\s]+$": "",
+        r"\[[a-z_/]+\]$|\b(uhr|hrs)$": "",
+        r"\(((?:utc|gmt|dst)[^)]*)\)": r" \1",
+        r" (?:at|@|klo|kl\.|г\.|um|à) ": " ",
+        r"([ap])\. m\.": r"\1m",
+        r"(?:上午|午前|오전) ?([\d:]+)": r"\1 am",
+        r"(?:下午|午後|오후) ?([\d:]+)": r"\1 pm",
+        # A period is known by its start.
+        r"^(.{8,}:\d\d) ?(?:-|~|–|to) ?\d{1,4}[-/.]\d\d?[-/.]\d{1,4} [\d:]+$": r"\1",
+        r" +": " ",
+    }.items()
+]
+# The day on which spreadsheets and databases put a time of day.
+NO_DAY = r"(?:1899-12-3\d|3[01].12.1899|12/3[01]/1899|1900-01-0[01]|0?[01].0?[01].1900|1970-01-01) "
 _WEEKDAY = re.compile(r"\(?\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*\b[.,)]*")
 _DATE = re.compile(
-    r"(\d{1,4}|[a-z]{3,9})[-/. 年]+(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月]+(\d{4}|\d{1,2})(?!\d)[日.]?"
+    r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/. 年년]+(\d{1,2}|[^\W\d]{3,10})(?:st|nd|rd|th)?[-/., 月월]+"
+    r"(\d{4}|\d{1,2})(?!\d)[日일.]?"
 )
+_ISO = re.compile(r"(\d{4})-(\d\d)-(\d\d) ([01]\d|2[0-3]):([0-5]\d)(?::00(?:\.0+)?)?")
 _COMPACT_DATE = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)")
 _CLOCK = re.compile(
     r"(?P<hour>\d{1,2}?)(?:[:.h时]?(?P<minute>\d\d)(?:[:.分]?(?P<second>\d\d(?:[.,]\d+)?))?)?[h时分秒]?"
     r" ?(?P<half>[ap]\.?m\.?)?"
     r" ?(?P<utc>z|utc|gmt)?(?: ?(?P<sign>[-+])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?(?::00)?)?"
-    r"(?: ?[a-z]{2,4}t)?"  # DST, CEST and the like name the local clock.
+    r"(?: ?(?:[a-z]{2,4}t|ms[kd]|wib|wita))?"  # DST, CEST and the like name the local clock.
 )
-# With no T before it and no seconds, 08:00-09:00 is a range and not a time with an offset.
-_RANGE = re.compile(r"^(\d\d?:\d\d) ?(?:-|~|–|to) ?\d\d?:\d\d$")
+# With no T before it, 08:00-09:00 is a range and not a time with an offset. So is 08:00:00-09:00:00.
+_RANGE = re.compile(r"^(\d\d?:\d\d(:\d\d)?) ?(?:-|~|–|to) ?\d\d?:\d\d(?(2):\d\d)$")
 
 
 class _Spelt(NamedTuple):
@@ -47,7 +72,7 @@ class Stamps(NamedTuple):
 
 def parse_stamps(texts: Sequence[str], day_first: bool | None, notes: list[str]) -> Stamps:
     """Read all the distinct texts of a time column."""
-    cleaned = [unicodedata.normalize("NFKC", text).strip(" \t\"'").lower() for text in texts]
+    cleaned = list(map(_cleaned, texts))
     spelt = [_spell(text) for text in _separated(cleaned)]
     counters = [int(m[1]) if (m := re.fullmatch(r"(-?\d{1,18})(\.0*)?", text)) else None for text in cleaned]
     if any(counter is not None for counter in counters) and not any(
@@ -71,8 +96,19 @@ def parse_stamps(texts: Sequence[str], day_first: bool | None, notes: list[str])
 
 def has_date(text: str) -> bool:
     """Whether a text names a day, and not just an hour."""
-    stamp = _spell(text.strip().lower())
-    return stamp is not None and stamp.numbers[0] != EXCEL_EPOCH.year
+    stamp = _spell(_cleaned(text)) if not re.match(NO_DAY, text) else None
+    return stamp is not None
+
+
+def _cleaned(text: str) -> str:
+    if _ISO.fullmatch(text):
+        return text
+    parts = unicodedata.normalize("NFKC", text).lower().split(JOINER)
+    for pattern, usual in _RESPELT:
+        parts = [pattern.sub(usual, part) for part in parts]
+    if len(parts) > 2 and re.fullmatch(r"20\d\d", parts[0]):
+        parts[:3] = ["-".join(parts[:3])]  # The year, the month and the day each have a column.
+    return JOINER.join(parts)
 
 
 def _separated(texts: list[str]) -> list[str]:
@@ -97,8 +133,11 @@ def _separated(texts: list[str]) -> list[str]:
 
 
 def _spell(text: str) -> _Spelt | None:
+    if iso := _ISO.fullmatch(text):
+        *day, hour, minute = map(int, iso.groups())
+        return _Spelt(tuple(day), ("ymd",), timedelta(hours=hour, minutes=minute))
     text, *clock_parts = (part.strip() for part in text.split(JOINER))
-    text = _WEEKDAY.sub("", text).strip().replace(" at ", " ").replace(" @ ", " ")
+    text = _WEEKDAY.sub("", text).strip()
     text = re.sub(r"^(\d\d?:[\d:]+(?: ?[ap]m)?)[ ,]+(.{6,})$", r"\2 \1", text)  # 14:00 13/04/2026
     text = re.sub(r"^(\d\d?)([a-z]{3})(\d)", r"\1-\2-\3", text)  # 13apr2026
     text = re.sub(r"^([a-z]{3} +\d\d?) (\d\d:.+) (\d{4})$", r"\1 \3 \2", text)  # apr 13 14:00 eet 2026
@@ -106,7 +145,7 @@ def _spell(text: str) -> _Spelt | None:
     if stamp is None or not clock_parts:
         return stamp
     # Excel keeps a time of day as a date in 1899, or as a fraction of a day.
-    parts = [re.sub(r"^1899-12-3\d |\.0$", "", part) for part in clock_parts]
+    parts = [re.sub(rf"^{NO_DAY}|\.0$", "", part) for part in clock_parts]
     if re.fullmatch(r"0\.\d{3,}|0\.[1-9]|0\.[27]5", parts[0]):
         return stamp._replace(clock=timedelta(seconds=round(float(parts[0]) * 86400)))
     clock = _clock(":".join(_RANGE.sub(r"\1", part).zfill(2) for part in parts))
@@ -122,7 +161,7 @@ def _from_date(text: str) -> _Spelt | None:
         rest = re.sub(r"^\.|\.0$", "", rest)
     clock = _clock(rest or "0")
     first, second, third = fields = match.groups()
-    if not clock or any(field.isalpha() and field[:3] not in _MONTHS for field in fields):
+    if not clock or any(field.isalpha() and not _month(field) for field in fields):
         return None
     orders: tuple[str, ...]
     if first.isalpha():
@@ -133,8 +172,13 @@ def _from_date(text: str) -> _Spelt | None:
         orders = ("dmy",)
     else:
         orders = ("dmy", "mdy") if len(third) == 4 else ("dmy", "mdy", "ymd")
-    numbers = tuple(_MONTHS.index(field[:3]) + 1 if field.isalpha() else int(field) for field in fields)
+    numbers = tuple(_month(field) if field.isalpha() else int(field) for field in fields)
     return _Spelt(numbers, orders, *clock)
+
+
+def _month(name: str) -> int:
+    """A month's number, or 0."""
+    return next((number for number, start in enumerate(_MONTHS, 1) if re.match(start, name)), 0)
 
 
 def _from_number(text: str) -> _Spelt | None:

@@ -1,12 +1,13 @@
 """A table that is not yet read, and how its rows are streamed."""
 
 import csv
+import lzma
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import clevercsv
 import fastexcel
@@ -14,6 +15,7 @@ import polars as pl
 
 from cellfield.errors import InputError
 from cellfield.tables.headers import distinct, fold
+from cellfield.tables.scratch import NewFile
 
 SAMPLE_ROWS = 1000
 BATCH_ROWS = 1 << 18
@@ -28,6 +30,7 @@ _DAMAGE = (
     csv.Error,
     clevercsv.Error,
     zlib.error,
+    lzma.LZMAError,
     tarfile.TarError,
     zipfile.BadZipFile,
     fastexcel.FastExcelError,
@@ -46,6 +49,8 @@ class Table:
     Attributes:
         separator: what separated the fields, if the table came from text.
         scan: for text, the rows with some columns as floats, and perhaps from a repaired copy.
+        levels: for the columns that several header rows name, their texts from the top down.
+        new_file: makes temporary files that last as long as the table can be read.
     """
 
     name: str
@@ -54,6 +59,8 @@ class Table:
     sample: pl.DataFrame
     separator: str | None = None
     scan: Callable[[Collection[str], bool], pl.LazyFrame] | None = None
+    levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    new_file: NewFile | None = None
 
     @classmethod
     def of(cls, name: str, frame: pl.LazyFrame) -> "Table":
@@ -62,6 +69,10 @@ class Table:
         headers = distinct(given)
         frame = frame.rename(dict(zip(given, headers, strict=True)))
         return cls(name, headers, frame, frame.head(SAMPLE_ROWS).collect())
+
+    def derived(self, frame: pl.LazyFrame) -> "Table":
+        """A table made from this one's values, whose numbers are therefore spelt in the same way."""
+        return replace(Table.of(self.name, frame), separator=self.separator, new_file=self.new_file)
 
     def with_columns(self, columns: Sequence[pl.Expr]) -> "Table":
         """The table with some of its columns replaced."""
@@ -73,12 +84,14 @@ class Table:
             scan=scan and (lambda floats, repaired: scan(floats, repaired).with_columns(columns)),
         )
 
-    def batches(self, columns: Sequence[pl.Expr], floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
-        """Stream some columns in the file's order.
+    def batches(
+        self, columns: Sequence[pl.Expr], floats: Collection[str] = (), n_rows: int | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """Stream some columns in the file's order, `n_rows` at a time.
 
         The text columns in `floats` come as numbers, which is quicker, until one holds something else.
         """
-        n_done = 0
+        n_done, n_rows = 0, n_rows or BATCH_ROWS
 
         def rest(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             nonlocal n_done
@@ -91,26 +104,26 @@ class Table:
 
         with explained(self.name):
             if self.scan is None:
-                yield from _stream(self.frame, columns)
+                yield from _stream(self.frame, columns, n_rows)
                 return
             for typed in [floats, ()] if floats else [floats]:
                 with suppress(pl.exceptions.ComputeError, _OtherHeader):
-                    yield from rest(self._checked(self.scan(typed, False), columns, not typed))
+                    yield from rest(self._checked(self.scan(typed, False), columns, n_rows, not typed))
                     return
-            yield from rest(self._checked(self.scan((), True), columns, False))
+            yield from rest(self._checked(self.scan((), True), columns, n_rows, False))
 
     def _checked(
-        self, frame: pl.LazyFrame, columns: Sequence[pl.Expr], watch: bool
+        self, frame: pl.LazyFrame, columns: Sequence[pl.Expr], n_rows: int, watch: bool
     ) -> Iterator[pl.DataFrame]:
         checks = [pl.col(OVERFLOW), *([self._is_other_header(columns).alias(_REORDERED)] if watch else [])]
-        for batch in _stream(frame, [*columns, *checks]):
+        for batch in _stream(frame, [*columns, *checks], n_rows):
             if watch and batch[_REORDERED].any():
                 raise _OtherHeader
             if (batch[OVERFLOW].drop_nulls().str.strip_chars() != "").any():
                 row = batch.filter(pl.col(OVERFLOW).str.strip_chars() != "").drop(_REORDERED, strict=False)
                 raise InputError(
                     f"{self.name} has a row with more fields than its {len(self.headers)} headers: the one "
-                    f'that holds {row.row(0)}. Put quotes around values that contain "{self.separator}".'
+                    f'that holds {row.row(0)[:8]}. Put quotes around values that contain "{self.separator}".'
                 )
             yield batch.drop(OVERFLOW, _REORDERED, strict=False)
 
@@ -122,8 +135,8 @@ class Table:
         return (n_headers > 1) & pl.any_horizontal(pl.col(name).ne_missing(name) for name in used)
 
 
-def _stream(frame: pl.LazyFrame, columns: Sequence[pl.Expr]) -> Iterator[pl.DataFrame]:
-    return frame.select(columns).collect_batches(chunk_size=BATCH_ROWS, engine="streaming")
+def _stream(frame: pl.LazyFrame, columns: Sequence[pl.Expr], n_rows: int) -> Iterator[pl.DataFrame]:
+    return frame.select(columns).collect_batches(chunk_size=n_rows, engine="streaming")
 
 
 @contextmanager

@@ -1,0 +1,185 @@
+"""Tables with a column for each cell, time or hour, or a row for each KPI, as long ones."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from cellfield.errors import InputError
+from cellfield.tables import scratch
+from cellfield.tables.headers import counted, find, fold, require_parts
+from cellfield.tables.rows import time_columns, time_text
+from cellfield.tables.source import Source
+from cellfield.tables.stamps import JOINER, NO_DAY, has_date
+from cellfield.tables.table import Table
+
+_BESIDE_TIME = (
+    r"((begin|start|end|stop)?(date|time|datetime)|end|period.*|granularity|weekday|index|no|column\d+)"
+)
+_HOUR = rf"(?i)(?:{NO_DAY})?(?:h|hour ?)?((?:[01]?\d|2[0-4])(?::\d\d.*)?)h?"
+_FEWEST_HOURS = 6
+VALUE_NAMES = r"(kpi|counter|metric)?(value|val|result)s?|wert|valeur|valor|值"
+# Tidy headers never start with a space.
+_ACROSS, _VALUE, _KPI = " across", " value", " kpi"
+
+
+def looks_wide(table: Table) -> bool:
+    """Whether the first column seldom repeats, and the later ones hold numbers."""
+    sample = table.sample[:, :50].select(~pl.selectors.nested()).cast(pl.String)
+    has_words = any(column.str.contains(r"\pL.*\d|\d[-/:].*\d").any() for column in sample[:, 2:])
+    return sample.width > 2 and not has_words and sample[:, 0].n_unique() > 0.9 * sample.height
+
+
+def date_headers(table: Table) -> list[str]:
+    """The headers that are times, as in a table with a column for each."""
+    return [
+        header
+        for header in table.headers
+        if any(
+            re.search(r"\d[-/:. ]", text) and has_date(text) for text in table.levels.get(header, [header])
+        )
+    ]
+
+
+def hour_headers(table: Table) -> dict[str, str]:
+    """The headers that are times of day, with those times, if there are enough to be no counters' names."""
+    hours = {header: match[1] for header in table.headers if (match := re.fullmatch(_HOUR, header))}
+    return hours if len(hours) >= _FEWEST_HOURS else {}
+
+
+def unpivoted(tables: Sequence[Table], source: Source, wanted: Collection[str]) -> list[Table]:
+    """A long table for each KPI of each wide one."""
+    names = {fold(name): name for name in source.wide}
+    if all(names.keys() & {fold(text) for texts in t.levels.values() for text in texts} for t in tables):
+        return [
+            _of_one_kpi(_under(table, name), name, source)
+            for table in tables
+            for name in source.wide
+            if fold(name) in {fold(text) for texts in table.levels.values() for text in texts}
+        ]
+    found = []
+    for table, kpi in zip(tables, _kpi_names(tables, source.wide), strict=True):
+        column = find(kpi, table.headers)
+        found += _of_each_kpi(table, column, source, wanted) if column else [_of_one_kpi(table, kpi, source)]
+    return found
+
+
+def _kpi_names(tables: Sequence[Table], names: Sequence[str]) -> list[str]:
+    """What each wide table holds: the one name, or the name within its own, or the name in its place."""
+    if len(names) == 1:
+        return [names[0]] * len(tables)
+    inside = [max((n for n in names if fold(n) in fold(t.name)), key=len, default="") for t in tables]
+    if set(inside) == set(names):
+        return inside
+    if len(names) != len(tables):
+        raise InputError(
+            f"--wide names {len(names)} KPIs for {counted(len(tables), 'table')}. Give one for each table in "
+            "their order, or put the KPI in the name of each file or sheet."
+        )
+    return list(names)
+
+
+def _under(table: Table, kpi: str) -> Table:
+    """Only the ids and the columns that have a KPI's name in one row of their header, which is left out."""
+    levels = {
+        header: rest
+        for header, texts in table.levels.items()
+        if len(rest := tuple(text for text in texts if fold(text) != fold(kpi))) < len(texts)
+    }
+    return replace(
+        table, headers=[h for h in table.headers if h in levels or h not in table.levels], levels=levels
+    )
+
+
+def _of_one_kpi(table: Table, kpi: str, source: Source) -> Table:
+    frame = _long(table, None, source)
+    if find(kpi, frame.collect_schema().names()):
+        raise InputError(f'--wide: "{kpi}" is already an id in {table.name}. Give the values another name.')
+    return table.derived(frame.rename({_VALUE: kpi}))
+
+
+def _of_each_kpi(table: Table, column: str, source: Source, wanted: Collection[str]) -> list[Table]:
+    """A table for each KPI in use. The others are blank columns, so that messages can offer their names."""
+    frame = _long(table, column, source)
+    names = frame.select(pl.col(_KPI).drop_nulls().unique(maintain_order=True)).collect(engine="streaming")
+    kpis = [name for name in names.to_series() if not find(name, frame.collect_schema().names())]
+    used = [name for name in kpis if fold(name) in wanted] or kpis[:1]
+    if not used:
+        raise InputError(f'--wide: the column "{column}" of {table.name} names no KPI.')
+    blanks = [pl.lit(None, pl.String).alias(name) for name in kpis if name not in used]
+    return [
+        table.derived(
+            frame.filter(pl.col(_KPI) == name).drop(_KPI).rename({_VALUE: name}).with_columns(blanks)
+        )
+        for name in used
+    ]
+
+
+def _long(table: Table, kpi_column: str | None, source: Source) -> pl.LazyFrame:
+    """The ids, each `_VALUE` and perhaps its `_KPI`."""
+    others = [header for header in table.headers if header != kpi_column]
+    kpi = [pl.col(kpi_column).cast(pl.String).str.strip_chars().alias(_KPI)] if kpi_column else []
+    has_cells = bool(find(source.cell, others)) or all(find(part, others) for part in source.cell.split(","))
+    across = pl.col(_ACROSS)
+    if dates := date_headers(table):
+        require_parts(source.cell, others, "--cell", table.name)
+        spread = {header: JOINER.join(table.levels.get(header, [header])) for header in dates}
+        kept, ids = [header for header in others if header not in spread], across.alias(source.time)
+    elif not has_cells:
+        kept, ids = time_columns(source.time, table), across.alias(source.cell)
+        spread = _cells(
+            [h for h in others if h not in kept and not re.fullmatch(_BESIDE_TIME, fold(h))], table
+        )
+    elif spread := hour_headers(table):
+        day = require_parts(source.time, others, "--time", table.name)
+        kept = [header for header in others if header not in spread]
+        ids = pl.concat_str(time_text(day, table), across, separator=JOINER).alias(day[0])
+    elif kpi and (value := next((h for h in others if re.fullmatch(VALUE_NAMES, fold(h))), None)):
+        columns = [*(pl.col(h) for h in others if h != value), *kpi, pl.col(value).alias(_VALUE)]
+        return scratch.stored(_batches(table, columns), table.new_file)
+    if not spread or (dates and find(source.time, kept)):
+        raise InputError(f"--wide: {table.name} does not have a column for each cell or for each time.")
+    return _stacked(table, [*map(pl.col, kept), *kpi], spread).with_columns(ids).drop(_ACROSS)
+
+
+def _cells(headers: list[str], table: Table) -> dict[str, str]:
+    """Each column's cell: its header's last row, or all its rows where that is not enough."""
+    levels = [table.levels.get(header, (header,)) for header in headers]
+    is_enough = len({texts[-1] for texts in levels}) == len(levels)
+    return {h: texts[-1] if is_enough else "-".join(texts) for h, texts in zip(headers, levels, strict=True)}
+
+
+def _stacked(table: Table, kept: list[pl.Expr], spread: dict[str, str]) -> pl.LazyFrame:
+    """The `spread` columns one under another, as `_VALUE`, with their labels in `_ACROSS`."""
+    # One sheet may keep a column with a marker as text, and the next column as numbers.
+    dtypes = set(table.sample[list(spread)].dtypes)
+    is_text = not all(dtype.is_numeric() for dtype in dtypes)
+    dtype = pl.String if is_text else pl.Float32 if dtypes == {pl.Float32} else pl.Float64
+    values = pl.selectors.by_name(list(spread)).as_expr().cast(dtype)
+    labels = pl.Series(_ACROSS, list(spread.values()))
+    with_numbers: set[str] = set()
+
+    def pieces() -> Iterator[pl.DataFrame]:
+        for batch in _batches(table, [*kept, values], max(1, scratch.PIECE_ROWS // len(spread))):
+            place = pl.int_range(batch.height * len(spread), dtype=pl.UInt32, eager=True)
+            # Row by row, as in the file, so that an hour which comes twice keeps its order.
+            row, column = place // len(spread), place % len(spread)
+            stack = batch[:, len(kept) :].unpivot(value_name=_VALUE)[_VALUE].rechunk()
+            piece = batch[:, : len(kept)][row].with_columns(
+                labels[column], stack[column * batch.height + row]
+            )
+            if is_text and len(with_numbers) < len(spread):
+                with_numbers.update(piece.filter(pl.col(_VALUE).str.contains(r"\d"))[_ACROSS].unique())
+            yield piece
+
+    frame = scratch.stored(pieces(), table.new_file)
+    # A column without a single number holds remarks.
+    remarks = set(labels) - with_numbers if is_text else ()
+    return frame.filter(~pl.col(_ACROSS).is_in(list(remarks))) if remarks else frame
+
+
+def _batches(table: Table, columns: list[pl.Expr], n_rows: int | None = None) -> Iterator[pl.DataFrame]:
+    if table.sample.is_empty():
+        raise InputError(f"There are no rows below the header of {table.name}.")
+    return table.batches(columns, n_rows=n_rows)
