@@ -47,7 +47,7 @@ def cell_table(history: Observations | Snapshots, n_states: int, network: Networ
         "bad": bad,
         "bad_share": bad / divisor,
     }
-    loads = {} if history.loads is None else {"mean_load": load / divisor}
+    loads = {} if _slabs(history)[1] is None else {"mean_load": load / divisor}
     return pl.DataFrame(columns | loads, nan_to_null=True)
 
 
@@ -58,7 +58,7 @@ def worst_first(cells: pl.DataFrame) -> pl.DataFrame:
 
 def frames(history: Observations | Snapshots, n_states: int, groups: Ints | None) -> Frames:
     """Each cell's states or, with (N,) `groups` numbered from 0 and -1 for none, each group's."""
-    n_snapshots, n_cells = history.labels.shape
+    n_snapshots, n_cells = _slabs(history)[0].shape
     width = n_cells if groups is None else int(groups.max()) + 1
     step = -(-n_snapshots // max(MAX_FRAME_VALUES // width, 1))
     if step == 1 and groups is None:
@@ -70,9 +70,14 @@ def frames(history: Observations | Snapshots, n_states: int, groups: Ints | None
 
 def _total(work: Callable[[Ints, Floats | None, slice], _Sum], history: Observations | Snapshots) -> _Sum:
     """`work` gets a slab of labels, that of the loads, and their rows. Its results are added."""
-    labels = Slabs.of(history.labels)
-    loads = None if history.loads is None else Slabs.of(history.loads)
+    labels, loads = _slabs(history)
     return labels.parts.total(work, parts_or_none(loads, labels), labels.rows)
+
+
+def _slabs(history: Observations | Snapshots) -> tuple[Slabs, Slabs | None]:
+    if isinstance(history, Observations):
+        return history.label_slabs, history.load_slabs
+    return Slabs.of(history.labels), None if history.loads is None else Slabs.of(history.loads)
 
 
 def _known_labels(labels: Ints, loads: Floats | None, rows: slice) -> list[NDArray[np.int8]]:
