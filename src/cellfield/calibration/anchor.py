@@ -118,10 +118,12 @@ def fit_anchor(simulated: Floats, measured: Floats, power: Power, random: np.ran
 
 
 def to_scores(marginals: tuple[Marginal, ...], values: Floats, random: np.random.Generator) -> Floats:
+    """(n, D) values as normal scores."""
     return np.array([each.scores(column, random) for each, column in zip(marginals, values.T, strict=True)]).T
 
 
 def to_values(marginals: tuple[Marginal, ...], scores: Floats) -> Floats:
+    """(n, D) normal scores as values."""
     return np.array([each.values(column) for each, column in zip(marginals, scores.T, strict=True)]).T
 
 
@@ -138,10 +140,12 @@ def taken_back(marginals: tuple[Marginal, ...], scores: Floats, shift: Floats) -
 
 
 def to_places(marginals: tuple[Marginal, ...], scores: Floats) -> Floats:
+    """(n, D) scores on the scales along which a new scenario shifts them."""
     return np.array([each.places(column) for each, column in zip(marginals, scores.T, strict=True)]).T
 
 
 def mean_places(marginals: tuple[Marginal, ...], scores: Floats) -> Floats:
+    """(D,) the mean place of (n, D) scores."""
     return mean_scores(to_places(marginals, scores))[0]
 
 

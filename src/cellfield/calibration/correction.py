@@ -86,6 +86,7 @@ class Correction:
 
     @staticmethod
     def from_plain(plain: dict[str, Any], numbers: Floats) -> "Correction":
+        """The inverse of `to_plain`."""
         return TypeAdapter(Correction).validate_python(plain, context=numbers)
 
 

@@ -53,6 +53,7 @@ class Curve:
         return np.asarray(boxcox(inside, self.power) + (scaled - inside) * inside ** (self.power - 1))
 
     def inverse(self, warped: Floats) -> Floats:
+        """The (n,) values that the curve turns into `warped`."""
         if self.power == 1:
             return (warped + 1) * self.unit + self.origin
         inside = np.clip(warped, *boxcox([self.low, self.high], self.power))
@@ -83,6 +84,7 @@ class Marginal:
 
     @property
     def is_constant(self) -> bool:
+        """Whether the column had only one value."""
         return self.spread == 0
 
     @property
@@ -153,6 +155,7 @@ class Marginal:
         return self.shifted(scores, -shift), np.full(len(scores), shift)
 
     def knot_places(self) -> Floats:
+        """Each knot's distance from the centre along the curve, in spreads. They rise, also within a mass."""
         knots, scores = self.knots.copy(), self.knot_scores
         # Masses between the walls come from rounding, and stand for the values around them.
         firsts = np.flatnonzero(np.diff(knots) == 0)

@@ -22,6 +22,7 @@ class Numbers:
         return [self._size - array.size, *array.shape]
 
     def joined(self) -> Floats:
+        """All that was added, as one flat array."""
         return np.concatenate(self._parts)
 
 

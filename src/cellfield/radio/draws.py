@@ -49,6 +49,7 @@ def uniform(keys: Keys) -> Floats:
 
 
 def normal(keys: Keys) -> Floats:
+    """A standard normal value for each key."""
     return np.asarray(ndtri(uniform(keys)))
 
 

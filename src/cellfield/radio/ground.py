@@ -36,6 +36,7 @@ class Ground:
 
 
 def build_ground(scenario: Scenario, cells: Cells) -> Ground:
+    """Points over the whole area, and then over each hot spot."""
     usual = (
         _MEAN_MODE_POINTS_PER_CELL if scenario.mode == "mean" else min(max(30_000 // len(cells), 64), 2000)
     )

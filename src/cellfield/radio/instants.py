@@ -38,6 +38,7 @@ class Solved:
 
 
 def warm_up_steps(scenario: Scenario) -> int:
+    """How many steps of the dynamic mode are replayed before a block."""
     longest_s = max(service.holding_time_s for service in scenario.services)
     return math.ceil(_WARM_UP_HOLDING_TIMES * longest_s * scenario.instants / scenario.period_s)
 

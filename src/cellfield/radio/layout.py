@@ -52,6 +52,7 @@ class Cells:
         return {name: number for number, name in enumerate(self.names)}
 
     def numbers(self, names: Iterable[str], setting: str) -> Ints:
+        """The named cells' numbers. An unknown name is refused as a mistake in `setting`."""
         try:
             return np.array([self._number_of[name] for name in names], dtype=np.int64)
         except KeyError as error:
@@ -82,10 +83,12 @@ class Hearing:
 
 
 def watts(power_dbm: Any) -> Any:
+    """A power, or an array of them, in watts."""
     return 10 ** (power_dbm / 10 - 3)
 
 
 def build_cells(scenario: Scenario) -> Cells:
+    """The listed cells, or else hexagons, with the scenario's defaults in their blanks."""
     layout, antenna = scenario.layout, scenario.antenna
 
     def listed(name: str, default: Any) -> Floats:

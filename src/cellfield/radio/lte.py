@@ -44,6 +44,7 @@ class _Rules(NamedTuple):
 
 
 def noise_w(lte: Lte) -> float:
+    """A user's thermal noise over the whole band."""
     return float(watts(-174 + 10 * math.log10(lte.bandwidth_mhz * 1e6) + lte.noise_figure_db))
 
 

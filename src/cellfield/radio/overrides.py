@@ -12,6 +12,7 @@ _PROBLEMS_SHOWN = 3
 
 
 def validated(kind: type[_Model], settings: Mapping[str, Any]) -> _Model:
+    """A model from nested settings. Mistakes raise an `InputError` that words the first few."""
     try:
         return kind.model_validate(settings)
     except ValidationError as error:

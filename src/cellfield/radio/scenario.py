@@ -32,6 +32,8 @@ Coordinate = Annotated[float, Field(ge=-1e8, le=1e8)]
 
 
 class Section(BaseModel):
+    """A frozen group of settings, which refuses unknown names and numbers that are not finite."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @field_validator("*", mode="before")
@@ -151,6 +153,8 @@ class HotSpot(Window):
 
 
 class Outage(Window):
+    """The named `cells` are off during the window, and their users go to other cells."""
+
     cells: tuple[str, ...] = Field(min_length=1)
 
 

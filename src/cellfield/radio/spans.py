@@ -40,6 +40,7 @@ class Spans:
 
 
 def start_clock_h(scenario: Scenario) -> float:
+    """The time of day at which the scenario starts, in hours since midnight."""
     start = scenario.time.start
     return start.hour + start.minute / 60 + start.second / 3600
 

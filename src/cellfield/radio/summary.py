@@ -37,6 +37,7 @@ class Summary:
         self.n_unsettled = 0
 
     def add(self, block: Snapshots) -> None:
+        """Count a block of the run. Blocks may come in any order."""
         self._cells, converged = block.cells, block["converged"][:, 0] > 0
         self.n_unsettled += int((~converged).sum())
         values = {

@@ -18,11 +18,13 @@ _SINC = tuple(Chebyshev.interpolate(lambda s: np.sinc(s**0.5), 3, [0, 0.25]).con
 
 @kernel
 def minimum(first: Vector, second: Vector) -> Vector:
+    """The smaller value in each lane."""
     return where(first < second, first, second)
 
 
 @kernel
 def lg(x: Vector) -> Vector:
+    """The logarithm to base 10."""
     return log(x) * (1 / _LN10)
 
 
