@@ -1,5 +1,7 @@
+import base64
 import json
 import re
+import zlib
 
 import numpy as np
 import polars as pl
@@ -217,8 +219,8 @@ def test_each_carrier_has_its_own_maps(tmp_path):
     ]
     scenario = preset("lte-macro").with_settings({"layout.cells": cells})
     page = write_simulation(scenario, 1, tmp_path / "a.csv").paths["report"].read_text("utf-8")
-    start = re.search(r'"server":(?=\{"data")', page).end()
-    figure = json.JSONDecoder().raw_decode(page, start)[0]
+    figures = json.loads(re.search(r'id="figures">(.*?)</script>', page, re.DOTALL)[1])
+    figure = json.loads(zlib.decompress(base64.b64decode(figures)))["server"]
     shown = {}
     for button in figure["layout"]["updatemenus"][0]["buttons"]:
         heat = figure["data"][button["args"][0]["visible"].index(True)]
@@ -303,7 +305,9 @@ def test_other_units_in_headers_are_converted(header, given, name, value):
     assert getattr(sectors_with({header: [given]})[0][0], name) == pytest.approx(value)
 
 
-@pytest.mark.parametrize(("setting", "value"), [("wrap_around", True), ("rings", 2), ("tilt_deg", 12)])
+@pytest.mark.parametrize(
+    ("setting", "value"), [("wrap_around", True), ("users_per_cell", 15), ("tilt_deg", 12)]
+)
 def test_what_a_site_table_overrules_is_refused_even_at_the_presets_value(tmp_path, setting, value):
     scenario = preset("lte-macro").with_settings({"layout.cells": [SECTOR]})
     with pytest.raises(InputError, match=f"{setting} has no effect"):

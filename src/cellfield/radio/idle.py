@@ -9,7 +9,7 @@ from cellfield.radio.overrides import named_settings
 if TYPE_CHECKING:
     from cellfield.radio.scenario import Scenario
 
-_BY_TABLE = ("with a site table", "Change the table")
+_BY_TABLE = "Change the table"
 _PATTERN = (
     "tilt_deg gain_dbi horizontal_beamwidth_deg vertical_beamwidth_deg front_to_back_db side_lobe_db elements"
 )
@@ -70,7 +70,7 @@ def _rules(scenario: "Scenario") -> Iterator[tuple[bool, str, str, str]]:
         ("traffic", "users_per_cell unevenness_sd", "users", cells),
     ]:
         is_given = bool(among) and all(getattr(cell, column) is not None for cell in among)
-        yield is_given, section, names, f"when the site table gives each cell's {column}. Change the table"
+        yield is_given, section, names, f"when the site table gives each cell's {column}. {_BY_TABLE}"
     yield not has_sectors, "antenna", _PATTERN, "on omnidirectional cells, which have only omni_gain_dbi"
     yield not has_omnis, "antenna", "omni_gain_dbi", "on sectors. Set antenna.gain_dbi"
 
