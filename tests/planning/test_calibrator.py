@@ -268,3 +268,33 @@ def test_a_column_that_many_cells_lack_does_not_take_those_cells_with_it(simulat
 def test_wide_files_keep_double_precision(tmp_path):
     pl.DataFrame({"bits": 1e12 + B[:, 0]}).write_parquet(tmp_path / "a.parquet")
     assert (compare(A[:, :1], tmp_path / "a.parquet").shown["measured"][:, 0] == 1e12 + B[:, 0]).all()
+
+
+def test_one_sparse_column_does_not_stop_the_check_of_the_others(tmp_path):
+    result = calibrate(A, np.where((np.arange(500) % 20 > 0)[:, None] & [False, True], np.nan, B))
+    assert result.distances["columns"].to_list() == ["x0"]
+    assert result.distances["after"][0] == calibrate(A[:, 0], B[:, 0]).distances["after"][0]
+    assert any('not checked: "x1"' in note for note in result.notes)
+    assert "x0" in write_calibration(result, tmp_path).read_text("utf-8")
+
+
+def test_results_give_tables_and_show_names_as_text():
+    simulated, measured = (two_cells("cell", ["<b>A", "B"], values) for values in (A, B))
+    fitted = calibrate(simulated, measured)
+    assert list(fitted.tables) == ["distances"] and repr(fitted).startswith("Does it agree on held-out rows?")
+    simulated["remark"] = ["new", *[None] * 1199]
+    applied = apply_calibrator(fitted.calibrator, simulated, "load > 50")
+    table = applied.tables["calibrated"]
+    assert table["load"].to_list() == applied.calibrated["load"].tolist() and table["remark"].count() == 1
+    assert table.schema["time"].is_temporal() and table.schema["cell"] == pl.String
+    assert applied.tables["risk"].select("cell", "risk").rows() == [("B", 1), ("<b>A", 0)]
+    assert "&lt;b&gt;A" in applied._repr_html_() and "<b>A" not in applied._repr_html_()
+    plain = apply_calibrator(Calibrator().fit(A, B), A)
+    assert (plain.tables["calibrated"].to_numpy() == plain.calibrated).all()
+    assert "extrapolated" in plain._repr_html_()
+
+
+def test_a_right_calibration_of_one_column_is_seldom_called_worse_than_a_true_sample():
+    random = np.random.default_rng(1)
+    results = [calibrate(random.normal(0, 1, 600), random.normal(3, 1, 500)) for _ in range(100)]
+    assert np.mean([result.findings[0].tone == "attention" for result in results]) < 0.13

@@ -1,8 +1,10 @@
 import json
 
 import pytest
+from typer.testing import CliRunner
 
 from cellfield import reproduce_calibration, write_calibration_reproduction
+from cellfield.cli import app
 
 
 @pytest.fixture(scope="module")
@@ -26,3 +28,18 @@ def test_the_page_has_the_table_and_figures(nour, tmp_path):
     assert all(text in page for text in ("Table I", "Figure 6", "Figure 7", "Figure 8", ">0.737<"))
     summary = json.loads((tmp_path / "calibration-summary.json").read_text())
     assert summary["distances"] == nour.distances.to_dicts()
+
+
+def test_the_result_shows_its_verdicts_and_gives_tables(nour):
+    assert repr(nour).endswith("from simulations to measurements. It fails.")
+    assert nour.tables["claims"]["outcome"].to_list() == [each.outcome for each in nour.verdicts.values()]
+    assert "Our default" in nour._repr_html_()
+
+
+def test_the_command_passes_its_seed_and_writes_the_page(nour, monkeypatch, tmp_path):
+    monkeypatch.setattr(
+        "cellfield.reproduce.calibration.reproduce_calibration", lambda seed, _: {1: nour}[seed]
+    )
+    result = CliRunner().invoke(app, ["reproduce", "calibration", "--seed", "1", "--out", str(tmp_path)])
+    assert result.exit_code == 0 and "30% more traffic" in result.output
+    assert (tmp_path / "calibration-reproduction.html").exists()

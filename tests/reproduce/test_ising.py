@@ -59,15 +59,16 @@ def test_only_equilibrium_draws_pass_for_draws_from_the_model(reproduction):
 
 
 def test_threads_do_not_change_the_result(reproduction, small_grid):
-    threads = numba.get_num_threads()
+    threads, shares = numba.get_num_threads(), []
     numba.set_num_threads(1)
     try:
         with small_grid((0.6,)):
-            alone, other = (cellfield.reproduce_ising(seed).estimates for seed in (1, 2))
+            alone, other = (cellfield.reproduce_ising(seed, shares.append).estimates for seed in (1, 2))
     finally:
         numba.set_num_threads(threads)
     assert_frame_equal(alone, reproduction.estimates.filter(coupling=0.6, sensitivity=0.6), check_exact=True)
     assert not (alone["coupling_estimate"] == other["coupling_estimate"]).any()
+    assert shares == [0.5, 1, 0.5, 1]
 
 
 @pytest.mark.parametrize("seed", [-1, 0.5, None])
@@ -110,3 +111,10 @@ def made_up_results(agree):
 def test_each_claim_can_hold_and_can_fail(claim):
     assert claim.judge(made_up_results(True)).outcome == "holds"
     assert claim.judge(made_up_results(False)).outcome == "fails"
+
+
+def test_the_result_shows_its_verdicts_and_gives_tables(reproduction):
+    assert repr(reproduction).endswith("The simulated data are draws from the model. It fails.")
+    rows = reproduction.tables["claims"].filter(claim=CLAIMS[-1].statement, way="ours")
+    assert dict(rows.select("measured", "value").rows()) == reproduction.verdicts[CLAIMS[-1]]["ours"].measured
+    assert "threshold_rms_error" in reproduction._repr_html_()

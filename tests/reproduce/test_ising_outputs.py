@@ -13,9 +13,13 @@ def figures_of(page):
     return json.loads(re.search(r'id="figures">(.*?)</script>', page, re.DOTALL)[1])
 
 
-def test_the_command_writes_what_python_does(reproduction, small_grid, tmp_path):
-    with small_grid():
-        result = CliRunner().invoke(app, ["reproduce", "ising", "--seed", "1", "--out", str(tmp_path / "a")])
+def test_the_command_writes_what_python_does(reproduction, monkeypatch, tmp_path):
+    def done_already(seed, progress):
+        progress(1)
+        return {reproduction.seed: reproduction}[seed]
+
+    monkeypatch.setattr("cellfield.reproduce.reproduce_ising", done_already)
+    result = CliRunner().invoke(app, ["reproduce", "ising", "--seed", "1", "--out", str(tmp_path / "a")])
     assert result.exit_code == 0 and "claims" in result.output
     page = cellfield.write_ising_reproduction(reproduction, tmp_path / "b")
     written = [{path.name: path.read_bytes() for path in (tmp_path / name).iterdir()} for name in "ab"]

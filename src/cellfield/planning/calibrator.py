@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import polars as pl
 from pydantic import TypeAdapter, ValidationError
 from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -20,7 +19,7 @@ from cellfield.errors import CellfieldWarning, InputError
 from cellfield.files import write_files
 from cellfield.planning.pairing import ID_OPTIONS, Paired, read_paired, resolve_bounds
 from cellfield.planning.reading import read_samples
-from cellfield.planning.samples import Columns, Samples
+from cellfield.planning.samples import Columns, Samples, as_frame
 from cellfield.radio import Snapshots
 from cellfield.seeds import Seed, seed_words
 from cellfield.tables.headers import counted, examples
@@ -176,19 +175,10 @@ class Calibrator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  
         kind = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
         if kind == "default" or type(table).__module__.partition(".")[0] == kind:
             return table
-        if isinstance(table, Snapshots):
-            table = table.table()
-        if hasattr(table, "columns"):
-            columns = {str(name): table[name].to_numpy() for name in table.columns}
-        else:
-            columns = dict(
-                zip(self.columns_.labels, np.reshape(table, (-1, self.n_features_in_)).T, strict=True)
-            )
-        return (
-            pl.DataFrame(columns, nan_to_null=True)
-            if kind == "polars"
-            else import_module(kind).DataFrame(columns)
-        )
+        frame = as_frame(table, self.columns_)
+        if kind == "polars":
+            return frame
+        return import_module(kind).DataFrame({column.name: column.to_numpy() for column in frame})
 
     def _checked_method(self) -> Method:
         given = {
@@ -255,5 +245,6 @@ class Calibrator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  
 
 
 def warn_of(notes: Iterable[str]) -> None:
+    """Give each distinct note as a warning, from the line that called the calibrator."""
     for note in dict.fromkeys(notes):
         warnings.warn(note, CellfieldWarning, stacklevel=3)

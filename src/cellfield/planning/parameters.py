@@ -14,12 +14,15 @@ _DECIBEL_REACH, _FACTOR_REACH, _REACH_FROM_ZERO = 6.0, 3.0, 0.5
 
 @dataclass(frozen=True)
 class Parameter:
+    """A setting's whole name, its value in the scenario and its range, all in the setting's own unit."""
+
     name: str
     start: float
     low: float
     high: float
 
     def at(self, share: float) -> float:
+        """The value that lies this share of the way through the range."""
         return self.low + share * (self.high - self.low)
 
 

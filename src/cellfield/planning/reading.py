@@ -28,6 +28,7 @@ from cellfield.tables.table import Table
 
 _NOT_KPIS = (
     r"(begin|start|end)?(date|time)+(stamp)?|hour|snapshot|site(id)?|index|row|converged|column1|unnamed0"
+    "|granularity"
 )
 _NUMBER = r"^\s*[-+−]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*[%\p{L}/]*\s*$"
 # Stand-ins for the columns that a table may lack. Their names are none that an export has.

@@ -61,6 +61,7 @@ def congestion_risk(calibrated: Any, rule: str, ids: Mapping[str, Any]) -> pl.Da
 
 
 def risk_finding(risk: pl.DataFrame, rule: str) -> Finding:
+    """The table of `congestion_risk`, in words."""
     question, known = "Which cells risk congestion?", risk.drop_nulls("risk")
     if known.is_empty():
         return Finding(question, "The data cannot tell", f"`{rule}` is unknown in every row.", "unanswered")

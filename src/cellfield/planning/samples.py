@@ -10,6 +10,7 @@ import polars as pl
 from cellfield.arrays import Floats
 from cellfield.calibration.inputs import Sample, aligned
 from cellfield.errors import InputError
+from cellfield.radio import Snapshots
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,12 @@ class Columns:
 
     @property
     def kpi_labels(self) -> list[str]:
+        """The KPIs' names, which for a bare array are x0, x1 and so on."""
         return list(self.kpis or (f"x{number}" for number in range(self.n_kpis)))
 
     @property
     def labels(self) -> list[str]:
+        """(D,) a name for each column: its cell, if any, and its KPI."""
         return [f"{cell} {kpi}".strip() for cell in self.cells or [""] for kpi in self.kpi_labels]
 
 
@@ -80,6 +83,25 @@ class Samples:
         order = np.arange(self.columns.n_kpis, dtype=float)[None]
         found = aligned(Sample(order, None if own is None else list(own), self.role), kpis, wanted.n_kpis)
         return [int(place) for place in found[0]]
+
+
+def as_frame(table: Any, columns: Columns) -> pl.DataFrame:
+    """A restored table of any form as a Polars frame. An array has the `columns`."""
+    if isinstance(table, Snapshots):
+        return table.table()
+    if isinstance(table, pl.DataFrame):
+        return table
+    if not hasattr(table, "columns"):
+        rows = np.reshape(table, (-1, len(columns.labels)))
+        return pl.DataFrame(rows, schema=columns.labels, orient="row", nan_to_null=True)
+    arrays = {str(name): table[name].to_numpy() for name in table.columns}
+    # pandas keeps text as objects, with NaN for a blank.
+    texts = {
+        name: table[own].to_numpy(na_value=None).tolist()
+        for own, (name, values) in zip(table.columns, arrays.items(), strict=True)
+        if values.dtype == object
+    }
+    return pl.DataFrame(arrays | texts, nan_to_null=True, strict=False)
 
 
 def places_among(names: Sequence[str] | pl.Series, among: Sequence[str]) -> list[int]:

@@ -57,18 +57,16 @@ def distance_table(
 ) -> pl.DataFrame:
     """A row for each group: the distances of the `compared` samples, by name, from `measured`.
 
-    `floor` is the distance between two true samples. If the other half of the measurements was `learnt`
-    from, it is the distance to that, as a calibration is nearer only by luck. Otherwise it is that between
-    halves of `measured`, scaled to the sizes compared. `p_value` tests the last compared sample, for as many
-    groups as can be tested quickly.
+    `floor` is the distance between two true samples: that between halves of `measured`, scaled to the sizes
+    compared. If other measurements were `learnt` from, it is at least the distance to those, as a
+    calibration is nearer only by luck. `p_value` tests the last compared sample, for as many groups as can
+    be tested quickly.
     """
     last = list(compared.values())[-1]
     rows: list[list[Any]] = []
     n_tests_left = _TESTED_VALUES // (len(last) + len(measured))
     splits = [half(len(measured), random) for _ in range(_SPLITS)]
-    true_pairs = (
-        [(measured[first], measured[~first]) for first in splits] if learnt is None else [(learnt, measured)]
-    )
+    true_pairs = [(measured[first], measured[~first]) for first in splits]
     for group in groups(columns):
         target = _part(measured, group, random)
         parts = [_part(values, group, random) for values in compared.values()]
@@ -79,12 +77,11 @@ def distance_table(
         test, power = _TESTS[group.measure], 1 if group.measure == ENERGY else 0.5
         results = [test(values, target) for values in parts]
         noise = 1 / len(parts[-1]) + 1 / len(target)
-        scales = [noise / (1 / len(a) + 1 / len(b)) for a, b in halves]
-        floors = [
-            test(*pair).statistic * (scale if learnt is None else max(scale, 1)) ** power
-            for pair, scale in zip(halves, scales, strict=True)
-        ]
+        floors = [test(a, b).statistic * (noise / (1 / len(a) + 1 / len(b))) ** power for a, b in halves]
         floor = float(np.mean(floors))
+        if learnt is not None and len(seen := _part(learnt, group, random)):
+            scale = max(1, noise / (1 / len(seen) + 1 / len(target)))
+            floor = max(floor, test(seen, target).statistic * scale**power)
         n_tests_left -= 1
         is_tested = group.measure == ENERGY or (group.measure == KS_2D and (n_tests_left >= 0 or not rows))
         p_value = results[-1].pvalue if is_tested else None

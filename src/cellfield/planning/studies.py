@@ -3,13 +3,15 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from cellfield.analysis import Finding
+from cellfield.analysis.display import Shown
 from cellfield.arrays import Floats
 from cellfield.calibration.correction import FEWEST_VALUES, Correction, fit_correction
 from cellfield.calibration.transport import Pair
@@ -17,10 +19,11 @@ from cellfield.errors import CellfieldWarning, InputError
 from cellfield.planning.calibrator import Calibrator
 from cellfield.planning.pairing import Paired
 from cellfield.planning.risk import congestion_risk, risk_finding
-from cellfield.planning.samples import Columns
+from cellfield.planning.samples import Columns, as_frame
 from cellfield.planning.scores import KS_1D, KS_2D, distance_table, half
 from cellfield.radio import Snapshots
 from cellfield.seeds import generator
+from cellfield.tables.headers import examples
 
 HELD_OUT, LEFT_OUT, COMPARED = "held-out rows", "scenario left out", "all rows"
 # A calibrated sample is as near as a true one if its distance is within this many times theirs. The noise
@@ -28,22 +31,23 @@ HELD_OUT, LEFT_OUT, COMPARED = "held-out rows", "scenario left out", "all rows"
 _NEAR = 1.6
 
 
-@dataclass(frozen=True, eq=False)
-class Calibration:
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration(Shown):
     """The result of `calibrate`, `tune`, `compare` or `apply_calibrator`. What a job does not give is None.
 
     Attributes:
+        findings, notes: the answers in words, and sentences on how the tables were read.
         shown: (rows, D) samples named "simulated", "calibrated" and "measured", for the plots.
         calibrator: fitted on all rows.
         distances: a row for each check, scenario and group of columns, with `before` and `after`
             calibration, the `floor` between two true samples, and a `p_value`.
         parameters: a row for each tuned setting.
-        calibrated: the simulated table with calibrated values.
-        risk: a row for each cell, with its chance of congestion.
+        calibrated: the simulated table with calibrated values, in the form that it came in.
+        risk: a row for each cell, with its share of congested snapshots and a 95% interval.
     """
 
     columns: Columns
-    shown: dict[str, Floats] = field(repr=False)
+    shown: dict[str, Floats]
     findings: list[Finding]
     notes: list[str]
     calibrator: Calibrator | None = None
@@ -51,6 +55,21 @@ class Calibration:
     parameters: pl.DataFrame | None = None
     calibrated: Any = None
     risk: pl.DataFrame | None = None
+
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """Those of `risk`, `parameters`, `distances` and `calibrated` that the job gave, as Polars tables."""
+        if self.calibrated is None:
+            return self._results()
+        return self._results() | {"calibrated": as_frame(self.calibrated, self.columns)}
+
+    def _results(self) -> dict[str, pl.DataFrame]:
+        tables = {"risk": self.risk, "parameters": self.parameters, "distances": self.distances}
+        return {name: table for name, table in tables.items() if table is not None}
+
+    def _shown(self) -> tuple[list[Finding], str, pl.DataFrame]:
+        name, table = next(iter(self._results().items()), ("", pl.DataFrame()))
+        return self.findings, name.capitalize(), table
 
 
 def calibrate(simulated: Any, measured: Any, **options: Any) -> Calibration:
@@ -64,6 +83,7 @@ def calibrate(simulated: Any, measured: Any, **options: Any) -> Calibration:
 
 
 def fit_and_check(calibrator: Calibrator, paired: Paired) -> Calibration:
+    """`calibrate`, on tables that have been read."""
     with noted(paired.notes):
         calibrator._fit_paired(paired)
         checks = list(_checks(calibrator, paired))
@@ -171,26 +191,34 @@ def _checks(calibrator: Calibrator, paired: Paired) -> Iterator[tuple[pl.DataFra
     fitted, scenarios = calibrator.correction_, paired.scenarios
     random = generator(*fitted.seed, 3)
 
+    halves = [(half(len(a), random), half(len(b), random)) for a, b in scenarios]
+    learnt = [(a[i], b[j]) for (a, b), (i, j) in zip(scenarios, halves, strict=True)]
+    unseen = [(a[~i], b[~j]) for (a, b), (i, j) in zip(scenarios, halves, strict=True)]
+    counts = np.min([(~np.isnan(values)).sum(axis=0) for pair in learnt + unseen for values in pair], axis=0)
+    # A column with few values is left out of the checks, unless the method needs whole rows.
+    checked, method = counts >= 2 * FEWEST_VALUES, calibrator._checked_method()
+    if not (checked.all() if method.name == "paper" else checked.any()):
+        return
+    if not checked.all():
+        paired.notes.append(
+            "Too few values to hold any out, so these were not checked: "
+            f"{examples(compress(paired.columns.labels, ~checked))}."
+        )
+
     def refit(some: Sequence[Pair]) -> Correction:
-        return fit_correction(some, fitted.bounds, calibrator._checked_method(), fitted.seed)
+        kept = [(a[:, checked], b[:, checked]) for a, b in some]
+        return fit_correction(kept, fitted.bounds[:, checked], method, fitted.seed)
 
     def check(
         name: str, number: int, correction: Correction, held: Pair
     ) -> tuple[pl.DataFrame, dict[str, Floats]]:
-        shown = {"simulated": held[0], "calibrated": correction(held[0])}
+        shown = {"simulated": held[0], "calibrated": np.full(held[0].shape, np.nan)}
+        shown["calibrated"][:, checked] = correction(held[0][:, checked])
         table = _scored(
             name, number, shown, held[1], learnt[number][1] if name == HELD_OUT else None, paired.columns
         )
         return table, shown | {"measured": held[1]}
 
-    halves = [(half(len(a), random), half(len(b), random)) for a, b in scenarios]
-    learnt = [(a[i], b[j]) for (a, b), (i, j) in zip(scenarios, halves, strict=True)]
-    unseen = [(a[~i], b[~j]) for (a, b), (i, j) in zip(scenarios, halves, strict=True)]
-    if (
-        min((~np.isnan(values)).sum(axis=0).min() for pair in learnt + unseen for values in pair)
-        < 2 * FEWEST_VALUES
-    ):
-        return
     on_half = refit(learnt)
     yield from (check(HELD_OUT, number, on_half, held) for number, held in enumerate(unseen))
     for number, held in enumerate(scenarios):

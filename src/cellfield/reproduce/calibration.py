@@ -1,12 +1,14 @@
 """Nour et al.'s experiment on our UMTS simulator, also on held-out data and at more traffic."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from cellfield.analysis import Finding
+from cellfield.analysis.display import Shown
 from cellfield.arrays import Floats
 from cellfield.calibration import ks2d
 from cellfield.compute import Progress
@@ -77,8 +79,8 @@ CLAIMS = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class CalibrationReproduction:
+@dataclass(frozen=True, eq=False, repr=False)
+class CalibrationReproduction(Shown):
     """The results of `reproduce_calibration`.
 
     Attributes:
@@ -91,7 +93,17 @@ class CalibrationReproduction:
     seed: int
     distances: pl.DataFrame
     verdicts: dict[Claim, Verdict]
-    samples: dict[str, dict[str, Floats]] = field(repr=False)
+    samples: dict[str, dict[str, Floats]]
+
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """`distances`, and `claims` with a row for each claim."""
+        claims = pl.DataFrame(row for claim, verdict in self.verdicts.items() for row in claim.rows(verdict))
+        return {"distances": self.distances, "claims": claims}
+
+    def _shown(self) -> tuple[list[Finding], str, pl.DataFrame]:
+        findings = [claim.finding(verdict) for claim, verdict in self.verdicts.items()]
+        return findings, "2-D KS distances", self.distances
 
     def order(self, data: str, suffix: str = "") -> list[str]:
         """The paper's three variants, from the best to the worst on a data set."""
@@ -121,7 +133,10 @@ def station_distance(loads: Floats, measured: Floats) -> float:
 def reproduce_calibration(
     seed: int = 0, progress: Progress | None = None, snapshots: int = SNAPSHOTS
 ) -> CalibrationReproduction:
-    """Calibrate a simulation at -18 dB to "measurements" at -20 dB, in the paper's ways and in ours."""
+    """Calibrate a simulation at -18 dB to "measurements" at -20 dB, in the paper's ways and in ours.
+
+    Each sample has this many `snapshots`. `progress` is called with the share that is done.
+    """
     random, today = generator(*seed_words(seed)), seven_cells()
     scenarios = {
         TRAINING: today,

@@ -6,6 +6,10 @@ from typing import Literal
 
 import polars as pl
 
+from cellfield.analysis import Finding
+
+_ANSWERS = {"holds": "It holds", "partly": "It holds in part", "fails": "It fails"}
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -33,6 +37,16 @@ class Claim:
         return f"{self.quantity} is at {'most' if self.at_most else 'least'} {self.bound:g}."
 
     def judge(self, results: pl.DataFrame) -> Verdict:
+        """Put the claim to its test, on the table that `measure` reads."""
         measured = self.measure(results)
         met = [value <= self.bound if self.at_most else value >= self.bound for value in measured.values()]
         return Verdict("holds" if all(met) else "partly" if any(met) else "fails", measured)
+
+    def finding(self, verdict: Verdict) -> Finding:
+        """The claim with a verdict on it, in words."""
+        return Finding(self.statement, _ANSWERS[verdict.outcome], self.test)
+
+    def rows(self, verdict: Verdict) -> list[dict[str, str | float]]:
+        """A row for each number behind a verdict."""
+        claim = {"claim": self.statement, "test": self.test, "outcome": verdict.outcome}
+        return [{**claim, "measured": name, "value": value} for name, value in verdict.measured.items()]

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from cellfield.analysis import Finding
+from cellfield.analysis.display import Shown
 from cellfield.arrays import Ints
 from cellfield.compute import Progress, map_threads
 from cellfield.errors import InputError
@@ -40,8 +42,8 @@ class Example:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class IsingReproduction:
-    """What `reproduce_ising` returns.
+class IsingReproduction(Shown):
+    """What `reproduce_ising` returns. It shows itself as the verdicts on the paper's own way.
 
     Attributes:
         estimates: a row for each load case, pair of parameters and way.
@@ -65,6 +67,22 @@ class IsingReproduction:
         """Each of the paper's claims, with its verdict by the name of each way."""
         results = {way.name: self.estimates.filter(way=way.name) for way in WAYS}
         return {claim: {name: claim.judge(rows) for name, rows in results.items()} for claim in CLAIMS}
+
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """`estimates`, `accuracy`, and `claims` with a row for each way and number behind a verdict."""
+        claims = pl.DataFrame(
+            {"way": way, **row}
+            for claim, verdicts in self.verdicts.items()
+            for way, verdict in verdicts.items()
+            for row in claim.rows(verdict)
+        )
+        return {"estimates": self.estimates, "accuracy": self.accuracy, "claims": claims}
+
+    def _shown(self) -> tuple[list[Finding], str, pl.DataFrame]:
+        findings = [claim.finding(verdicts[PAPER.name]) for claim, verdicts in self.verdicts.items()]
+        errors = self.accuracy.filter(pl.col("way").is_in([PAPER.name, OURS.name]))
+        return findings, "Relative errors", errors.select("case", "strong", "way", "^.*_rms_error$")
 
     @property
     def summary(self) -> dict[str, Any]:
