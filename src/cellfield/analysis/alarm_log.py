@@ -143,8 +143,8 @@ def _explanation(incident: Incident, lasted: bool, unit: str) -> str:
         )
     if kind == "missing":
         return (
-            f"No counters arrived for {listed(cells)}, so nothing is known of their state. This is not "
-            "congestion: check the export and the link to these cells."
+            f"No counters arrived for {listed(cells)}. "
+            "This is not congestion: check the export and the link to these cells."
         )
     seen, usual = worst["impaired"], worst["expected_impaired"]
     bad = "bad" if (seen, usual) == (worst["bad"], worst["expected"]) else "degraded or bad"

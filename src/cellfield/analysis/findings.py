@@ -48,7 +48,8 @@ def health_finding(log: AlarmLog, cells: pl.DataFrame) -> Finding:
     """From the incidents and from how often `cells` were bad: a network can be steady, and steadily bad."""
     share = cells["bad"].to_numpy().sum() / max(cells["observed"].to_numpy().sum(), 1)
     level, chronic = f"cells are bad {percent(share)} of the time", int((cells["bad_share"] > 0.5).sum())
-    mostly_bad = f"{counted(chronic, 'cell')} {'is' if chronic == 1 else 'are'} bad more often than not."
+    verb = "is" if chronic == 1 else "are"
+    mostly_bad = f"Of the {len(cells):,} cells, {chronic:,} {verb} bad more often than not."
     clear, still_open = log.incidents.filter("clear"), log.open_incidents
     alarms, chance = int(log.scores["alarm"].sum()), log.false_alarm_rate * len(log.scores)
     story = (
@@ -57,7 +58,7 @@ def health_finding(log: AlarmLog, cells: pl.DataFrame) -> Finding:
     )
     if told := (clear if still_open.is_empty() else still_open).to_dicts():
         when = log.clock.span(told[0]["start"], told[0]["end"])
-        story = f"{'The largest: ' * (len(told) > 1)}{when}. {told[0]['explanation']}"
+        story = f"{'The largest incident' if told[1:] else 'The incident'}: {when}. {told[0]['explanation']}"
 
     is_steady = False
     if "network" in still_open["kind"]:
@@ -73,7 +74,7 @@ def health_finding(log: AlarmLog, cells: pl.DataFrame) -> Finding:
     else:
         is_steady = True
         answer = f"Steady, but {level}" if share >= _NOTABLE_SHARE else "Yes: no incident, and few bad cells"
-    sentences = [story, f"Overall, {level}." * (level not in answer), mostly_bad * bool(chronic)]
+    sentences = [f"Overall, {level}." * (level not in answer), mostly_bad * bool(chronic), story]
     return Finding(_HEALTH, answer, " ".join(filter(None, sentences)), "plain" if is_steady else "attention")
 
 
@@ -89,10 +90,15 @@ def first_fix_finding(log: AlarmLog, cells: pl.DataFrame, relief: Finding | None
     return Finding(_FIRST, f"The open incident {place}", after, "attention")
 
 
-def _worst(cells: pl.DataFrame) -> Finding:
-    worst = (
+def most_often_bad(cells: pl.DataFrame) -> pl.DataFrame:
+    """The few rows of `cells` with the most bad snapshots."""
+    return (
         cells.filter(pl.col("bad") > 0).sort("bad", descending=True, maintain_order=True).head(_WORST_CELLS)
     )
+
+
+def _worst(cells: pl.DataFrame) -> Finding:
+    worst = most_often_bad(cells)
     if worst.is_empty():
         return Finding(_FIRST, "Nothing", "No cell was bad.")
     part = worst["bad"].to_numpy().sum() / cells["bad"].to_numpy().sum()
@@ -130,15 +136,16 @@ def trust_finding(fit: Fit, extrapolates: bool) -> Finding:
             f"But that range spans {100 * width:.0f} percentage points on average, so it is easy to hit."
         )
         return Finding(question, "In part: it passed a test, but an easy one", f"{detail} {warning}")
+    answer = "Well: it passed a test on unseen data"
+    if extrapolates:
+        answer, detail = "Well, up to the loads seen", f"{detail} No test reaches where the headroom ends."
     # A range can hold a share that is always near its top, so the peaks are checked on their own.
     peaks = check.expected >= np.nanquantile(check.expected, 1 - _PEAK_SHARE)
     seen, predicted = check.observed[peaks].mean(), check.expected[peaks].mean()
     if abs(seen - predicted) > max(_PEAK_ERROR * seen, _PEAK_POINTS):
+        answer = f"Fairly well, but it {'under' if predicted < seen else 'over'}rates the peaks"
         detail += f" At peak times it predicted {percent(predicted)} of cells bad, and {percent(seen)} were."
-    if extrapolates:
-        warning = "No test reaches the loads at which the headroom ends."
-        return Finding(question, "Well, up to the loads seen", f"{detail} {warning}")
-    return Finding(question, "Well: it passed a test on unseen data", detail)
+    return Finding(question, answer, detail)
 
 
 def coupling_finding(fit: Fit, learnt: bool) -> Finding:

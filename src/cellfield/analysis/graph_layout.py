@@ -60,8 +60,10 @@ def _shaped(matrix: sparse.csr_array, rounds: int) -> Floats:
     points = places[:, 0] + 1j * places[:, 1]
     for _ in range(rounds):
         apart = points[:, None] - points
-        wanted = weights @ points + (weights * hops * apart / (np.abs(apart) + 1e-9)).sum(axis=1)
-        points += 0.8 * (wanted - points)
+        distances = np.abs(apart) + 1e-9
+        # The second term parts cells that would hide each other.
+        pushes = weights * hops + np.maximum(0.9 - distances, 0)
+        points += 0.5 * (weights @ points + (pushes * apart / distances).sum(axis=1) - points)
     return np.column_stack([points.real, points.imag])
 
 

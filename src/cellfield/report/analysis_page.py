@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from cellfield.analysis import Analysis, Stress
+from cellfield.analysis.findings import most_often_bad
 from cellfield.analysis.listings import worst_first
 from cellfield.analysis.places import Places
-from cellfield.report.cell_map import History, cell_map
+from cellfield.report.cell_map import History, Mark, cell_map
 from cellfield.report.curves import check_figure
 from cellfield.report.incidents import incident_marks, incident_rows, timeline
 from cellfield.report.page import render_page
@@ -22,6 +23,9 @@ def analysis_page(analysis: Analysis, places: Places, downloads: Mapping[str, by
         figures |= stress_figures(stress)
         marks += stress_marks(stress)
         layers["Chance of being bad, busy hour"] = cells["busy_bad_chance"]
+    marks.append(
+        Mark("Most often bad", "These cells had the most bad time.", most_often_bad(cells)["cell"].to_list())
+    )
     if fit.check:
         figures["check"] = check_figure(fit.check)
     return render_page(

@@ -169,22 +169,24 @@ class MapView {
     paint(context, null, colour, width);
   }
 
-  /** Names beside their marks, as far as they fit without hiding each other. */
+  /** Names beside their marks, as far as they fit without hiding each other or another dot. */
   drawNames(context, marks) {
-    const [taken, done] = [[], new Set()];
+    const dots = this.marks.length <= MAX_LABELS ? this.marks.filter(({ angle }) => angle === undefined) : [];
+    const taken = dots.map(({ left, top, radius }) => ({ x: left, y: top, across: radius, down: radius }));
     Object.assign(context, { textAlign: "center", textBaseline: "middle", strokeStyle: "#fff", lineWidth: 3, fillStyle: INK });
-    for (const mark of marks) {
-      const name = this.data.names[mark.cell];
-      const half = context.measureText(name).width / 2 + 2;
-      const [x, y] = mark.angle === undefined
-        ? [mark.left, mark.top + mark.radius + 8]
-        : [mark.left + (mark.radius + half) * Math.cos(mark.angle), mark.top + (mark.radius + 8) * Math.sin(mark.angle)];
-      const collides = (other) => Math.abs(other.x - x) < other.half + half && Math.abs(other.y - y) < 12;
-      if (done.has(mark.cell) || x < half || x > this.canvas.clientWidth - half || taken.some(collides)) continue;
-      done.add(mark.cell);
-      taken.push({ x, y, half });
-      context.strokeText(name, x, y);
-      context.fillText(name, x, y);
+    for (const [cell, { left, top, radius, angle }] of new Map(marks.map((mark) => [mark.cell, mark]))) {
+      const name = this.data.names[cell];
+      const [across, down] = [context.measureText(name).width / 2 + 2, 6];
+      const places = (angle === undefined ? [0.5, 1.5, 0, 1].map((turn) => turn * Math.PI) : [angle]).map((side) => (
+        { x: left + (radius + across + 1) * Math.cos(side), y: top + (radius + down + 2) * Math.sin(side), across, down }
+      ));
+      const isFree = ({ x, y }) => across < x && x < this.canvas.clientWidth - across
+        && !taken.some((box) => Math.abs(box.x - x) < box.across + across && Math.abs(box.y - y) < box.down + down);
+      const place = places.find(isFree);
+      if (!place) continue;
+      taken.push(place);
+      context.strokeText(name, place.x, place.y);
+      context.fillText(name, place.x, place.y);
     }
   }
 }

@@ -44,11 +44,12 @@ async function drawFigures() {
       figure.layout.dragmode = false;
       for (const { marker } of figure.data) if (typeof marker?.size === "number") marker.size *= 0.7;
     }
+    // The answers and the map come first, and must respond while the figures are drawn.
+    await new Promise((resume) => setTimeout(resume));
     await Plotly.newPlot(plot, figure.data, figure.layout, PLOT_CONFIG);
     if (name === "timeline") plot.on("plotly_click", ({ points }) => showOnMap({ time: String(points[0].x) }));
   }
 }
-starting.push(drawFigures());
 
 // The page is often forwarded alone, so a link leads to the page's own copy of a file if it has one.
 for (const link of document.querySelectorAll("a[data-content]")) {

@@ -1,0 +1,53 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from cellfield.analysis import AlarmLog, Clock, Finding
+from cellfield.analysis.findings import first_fix_finding, health_finding
+from cellfield.analysis.wording import listed
+
+RELIEF = Finding("Which?", "A, B", "That helps.")
+
+
+def log_with(kind="regional", rows=(), p_value=1e-9):
+    counts = dict.fromkeys(["bad", "impaired"], 2) | dict.fromkeys(["expected", "expected_impaired"], 0.1)
+    event = {"kind": kind, "cells": ["B", "C"], "traffic": 1.0, "p_value": p_value} | counts
+    events = [[event] * (row in rows) for row in range(100)]
+    scores = pl.DataFrame({"alarm": list(map(bool, events)), "events": events})
+    return AlarmLog(scores, Clock(np.arange(100), 1), 0.01)
+
+
+def cells_with(*bad):
+    return pl.DataFrame({"cell": list("ABC"), "observed": 100, "bad": bad, "bad_share": np.divide(bad, 100)})
+
+
+@pytest.mark.parametrize(
+    ("log", "bad", "answer"),
+    [
+        (log_with(), (1, 2, 3), "Yes"),
+        (log_with(rows=[50], p_value=0.005), (1, 2, 3), "Yes"),
+        (log_with(), (10, 10, 10), "Steady, but cells are bad 10% of the time"),
+        (log_with(), (90, 0, 0), "No: cells are bad 30% of the time"),
+        (log_with(rows=range(0, 90, 5), p_value=0.005), (1, 2, 3), "Mostly, but small alarms"),
+        (log_with(rows=[10, 11, 50]), (1, 2, 3), "Mostly, but it had 2 incidents"),
+        (log_with("sleeping", [97, 98]), (1, 2, 3), "Not fully: 1 incident still open"),
+        (log_with("network", [99]), (1, 2, 3), "No: a network-wide incident"),
+        (log_with("missing", [99]), (1, 2, 3), "Mostly"),
+    ],
+)
+def test_health_weighs_the_level_and_the_incidents(log, bad, answer):
+    assert health_finding(log, cells_with(*bad)).answer.startswith(answer)
+
+
+def test_an_open_incident_comes_before_relief_and_relief_before_the_worst_cells():
+    cells, over, going_on = cells_with(0, 2, 30), log_with(rows=[50]), log_with(rows=[99])
+    first = first_fix_finding(going_on, cells, RELIEF)
+    assert first.answer == "The open incident at B, C" and "relieve A, B" in first.detail
+    assert first_fix_finding(over, cells, RELIEF).answer == "Relieve A, B"
+    assert first_fix_finding(over, cells, None).answer == "Check C, B"
+
+
+def test_long_names_and_names_with_commas_can_be_told_apart():
+    assert listed(["Label=A, ID=1", "Label=B, ID=2", "Label=C, ID=3"], width=30) == (
+        "Label=A, ID=1; Label=B, ID=2 and 1 more"
+    )

@@ -1,0 +1,110 @@
+import csv
+import io
+import json
+import shutil
+import zipfile
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from lxml import etree
+from pyproj import Geod
+
+import cellfield
+from cellfield.analysis.places import places_of
+from cellfield.report import spreadsheet
+from cellfield.report.geojson import geojson_bytes
+from cellfield.report.spreadsheet import csv_bytes, xlsx_bytes
+
+EARTH = Geod(ellps="WGS84")
+
+
+def rows_of(content):
+    return list(csv.reader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+
+
+def sheets_of(content):
+    return pl.read_excel(content, sheet_id=0, raise_if_empty=False)
+
+
+def test_csv_holds_no_formula_and_changes_no_id():
+    formulas = ["=1+1", "+A1", "-A1", "@A1", "\t=1", " =1"]
+    ids = ["007", "222653664831832061", "-5", "a,b", 'a"b', "小区", "</script><b>", "[red]x", "a\x1b\n=b"]
+    texts = pl.Series(formulas + ids)
+    content = csv_bytes(pl.DataFrame({"cell": texts, "=A1": texts.cast(pl.Categorical)}))
+    assert content.startswith(b"\xef\xbb\xbf")
+    assert rows_of(content) == [["cell", "'=A1"]] + [[text] * 2 for text in [f"'{f}" for f in formulas] + ids]
+
+
+def test_the_workbook_holds_the_tables_with_names_as_they_are(report, analysis, names):
+    content = report.with_name("tables.xlsx").read_bytes()
+    sheets = sheets_of(content)
+    assert list(sheets) == ["answers", "cells", "incidents", "alarms", "growth", "relief"]
+    assert sorted(sheets["cells"]["cell"]) == sorted(names)
+    assert sheets["cells"]["bad_share"].to_list() == pytest.approx(analysis.cells["bad_share"].to_list())
+    assert sheets["incidents"]["cells"][0].split(" | ") == analysis.incidents["cells"][0].to_list()
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        parts = [etree.fromstring(archive.read(name)) for name in archive.namelist()]
+    assert not any(part.findall(".//{*}f") or part.findall(".//{*}hyperlink") for part in parts)
+
+
+def test_the_workbook_keeps_within_excels_limits(monkeypatch):
+    monkeypatch.setattr(spreadsheet, "_MAX_ROWS", 2)
+    names = [f"📶{number}" for number in range(9000)]
+    sheets = sheets_of(xlsx_bytes({"alarms": pl.DataFrame({"=1+1": [names, ["http://a.b"], ["{=1}"]]})}))
+    (long, link), (last,) = sheets["alarms"]["=1+1"], sheets["alarms 2"]["=1+1"]
+    assert (link, last) == ("http://a.b", "{=1}")
+    kept, _, warning = long.partition(" … ")
+    assert 32_700 < len(long.encode("utf-16-le")) / 2 <= 32_767 and "CSV" in warning
+    assert kept.split(" | ") == names[: kept.count("|") + 1]
+
+
+def test_geojson_has_each_cell_where_it_was_said_to_be(report, tables, analysis):
+    collection = json.loads(report.with_name("map.geojson").read_bytes(), parse_constant=pytest.fail)
+    assert collection.keys() == {"type", "features"}
+    features = {feature["properties"]["cell"]: feature for feature in collection["features"]}
+    bad = dict(analysis.cells.select("cell", "bad").rows())
+    assert len(features) == 36
+    for cell, longitude, latitude, azimuth in tables[2].rows():
+        geometry = features[cell]["geometry"]
+        assert features[cell]["properties"]["bad"] == bad[cell]
+        if longitude is None:
+            assert geometry is None
+        elif azimuth is None:
+            assert geometry == {
+                "type": "Point",
+                "coordinates": pytest.approx([longitude, latitude], abs=1e-7),
+            }
+        else:
+            (ring,) = geometry["coordinates"]
+            assert ring[0] == ring[-1] and EARTH.polygon_area_perimeter(*zip(*ring, strict=True))[0] > 0
+            bearing, _, distance_m = EARTH.inv(longitude, latitude, *np.mean(ring[:-1], axis=0))
+            assert (bearing - azimuth + 180) % 360 == pytest.approx(180, abs=0.1) and 50 < distance_m < 278
+
+
+def test_no_wedge_crosses_the_date_line():
+    network = cellfield.Network.from_coordinates([[0, 0], [0, 0]], azimuths_deg=[90, 270])
+    content = geojson_bytes(pl.DataFrame({"cell": ["E", "W"]}), places_of(network), np.array([179.9999, -17]))
+    assert [feature["geometry"]["type"] for feature in json.loads(content)["features"]] == [
+        "Point",
+        "Polygon",
+    ]
+
+
+def test_without_degrees_no_map_is_written_and_an_earlier_one_goes(report, analysis, tmp_path):
+    folder, model = shutil.copytree(report.parent, tmp_path / "out"), analysis.fit.model
+    fit = object.__new__(type(analysis.fit))
+    vars(fit).update(vars(analysis.fit), model=model.replace(network=replace(model.network, origin_deg=None)))
+    page = cellfield.write_outputs(replace(analysis, fit=fit), folder)
+    assert not (folder / "map.geojson").exists() and "map.geojson" not in page.read_text("utf-8")
+
+
+def test_a_saved_model_keeps_its_wedges(report, tmp_path):
+    cellfield.write_outputs(cellfield.stress(report.with_name("model.cellfield")), tmp_path)
+    stressed, analysed = (
+        json.loads((each / "map.geojson").read_bytes()) for each in (tmp_path, report.parent)
+    )
+    assert [each["geometry"] for each in stressed["features"]] == [
+        each["geometry"] for each in analysed["features"]
+    ]
