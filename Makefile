@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/installed
 	$(BIN)/cellfield demo --out demo-output
@@ -15,12 +15,20 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+bench: .venv/installed-benchmarks
+	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/sampling.py
+	$(BIN)/python benchmarks/fitting.py
+	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/radio.py
+	$(BIN)/python benchmarks/calibration.py speed
+
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
-	$(BIN)/python -m pip install --quiet --group dev
+.venv/installed-%: .venv/installed
+	$(BIN)/python -m pip install --quiet --group $*
 	touch $@

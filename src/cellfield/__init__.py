@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from cellfield.reproduce.calibration import reproduce_calibration as reproduce_calibration
     from cellfield.scenarios import read_scenario as read_scenario
     from cellfield.tables import Source as Source
+    from cellfield.tables import inspect_exports as inspect_exports
     from cellfield.tables import read_network as read_network
     from cellfield.tables import read_observations as read_observations
 
@@ -71,6 +72,7 @@ _HOMES = {
     "reproduce_calibration": "reproduce.calibration",
     "write_calibration_reproduction": "report.nour_page",
     "Source": "tables",
+    "inspect_exports": "tables",
     "read_network": "tables",
     "read_observations": "tables",
 }

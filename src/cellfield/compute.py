@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+from threadpoolctl import ThreadpoolController
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Item = TypeVar("_Item")
@@ -41,3 +44,15 @@ def map_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Ite
     # Numba's limit is per thread, so work that maps in its turn stays on its own thread.
     with ThreadPoolExecutor(threads, initializer=numba.set_num_threads, initargs=(1,)) as pool:
         yield from pool.map(work, items)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For work that has threads of its own. After each small product, BLAS's would spin beside them."""
+    with _blas().limit(limits=1):
+        yield
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")

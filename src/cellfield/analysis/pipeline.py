@@ -14,6 +14,7 @@ from cellfield.analysis.result import Analysis
 from cellfield.analysis.settings import TABLE_OPTIONS, Settings, gather_settings
 from cellfield.analysis.stress_result import Stress
 from cellfield.arrays import Bools
+from cellfield.compute import one_blas_thread
 from cellfield.errors import InputError
 from cellfield.estimation import Fit, fit, learn_network
 from cellfield.monitoring import Monitor
@@ -63,6 +64,7 @@ def analyze(
     return run(gather_settings(options | {"frames": tuple(frames)}, settings), progress, frames, scheduler)
 
 
+@one_blas_thread()
 def run(
     settings: Settings,
     progress: StepProgress | None = None,

@@ -12,6 +12,7 @@ import polars as pl
 from cellfield.analysis import findings
 from cellfield.analysis.alarm_log import AlarmLog, listed
 from cellfield.analysis.clock import Clock
+from cellfield.analysis.display import Shown
 from cellfield.analysis.findings import Finding
 from cellfield.analysis.json_values import plain
 from cellfield.analysis.model_file import SavedModel, load_model
@@ -97,7 +98,7 @@ def watch(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Watch:
+class Watch(Shown):
     """What `cellfield.watch` returns. `cellfield.write_outputs` saves it, state included.
 
     Attributes:
@@ -135,6 +136,7 @@ class Watch:
 
     @property
     def alarm(self) -> bool:
+        """Whether this run's snapshots raised any."""
         return not self.incidents.is_empty()
 
     @cached_property
@@ -205,8 +207,17 @@ class Watch:
         }
         return dict(plain(summary))
 
-    def __repr__(self) -> str:
-        return findings.verdict(self.findings)
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """The `incidents` and `alarms` of this run and all earlier ones."""
+        return {"incidents": self.log.incidents, "alarms": self.log.alarms}
+
+    def _shown(self) -> tuple[tuple[Finding, ...], str, pl.DataFrame]:
+        return (
+            self.findings,
+            "Incidents",
+            self.incidents.select("incident", "kind", "start", "end", "explanation"),
+        )
 
 
 def _on_schedule(new: Snapshots, monitor: Monitor) -> Snapshots:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cellfield.arrays import Ints
-from cellfield.compute import Progress
+from cellfield.compute import Progress, one_blas_thread
 from cellfield.errors import CellfieldWarning, InputError, check_choice
 from cellfield.estimation.design import Design
 from cellfield.estimation.flags import scarcity, separation
@@ -31,6 +31,7 @@ _SHOCK_KEEPS_PSEUDO = (
 )
 
 
+@one_blas_thread()
 def fit(
     network: Network | Any,
     states: ArrayLike | Slabs,

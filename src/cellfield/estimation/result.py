@@ -1,12 +1,15 @@
 """A fit, and what can be said about it."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
+from html import escape
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cellfield.arrays import Floats, Ints
+from cellfield.compute import one_blas_thread
 from cellfield.estimation.checks import FitCheck, check_fit
 from cellfield.estimation.flags import Estimate, Note, scarcity, separation, shortage
 from cellfield.estimation.full import full_uncertainty, maximise
@@ -18,6 +21,9 @@ from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import Term
 from cellfield.model import Model
 from cellfield.seeds import generator
+
+if TYPE_CHECKING:
+    import polars as pl
 
 # An interval wider than this, either side, and than half its estimate, says nothing useful. Sensitivity is
 # per standard deviation of load here.
@@ -126,6 +132,7 @@ class Fit:
         return float(above / below)
 
     @cached_property
+    @one_blas_thread()
     def check(self) -> FitCheck | None:
         """The check of fit on held-out time, or None if there are too few snapshots to hold any out."""
         if self._design.history.n_snapshots < MIN_SNAPSHOTS:
@@ -173,10 +180,22 @@ class Fit:
         errors = (self._uncertainty.draw(rng) for _ in range(count))
         return [replace(solution, parameters=solution.parameters + error).model() for error in errors]
 
+    def table(self) -> "pl.DataFrame":
+        """A row for each network-wide `parameter`, with the fields of its `Estimate`."""
+        import polars as pl  # Slow to import, and a fit to arrays does not need it.
+
+        names = "coupling", "coupling_between_sites", "sensitivity", "threshold"
+        return pl.DataFrame([{"parameter": name} | asdict(getattr(self, name)) for name in names])
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<p>{escape(note.text)}</p>" for note in self.notes)
+        return f"<p><code>{escape(repr(self))}</code></p>{self.table()._repr_html_()}{notes}"
+
     def __repr__(self) -> str:
         return f"Fit({self.model!r}, method={self.method!r})"
 
     @cached_property
+    @one_blas_thread()
     def _uncertainty(self) -> Uncertainty:
         return (full_uncertainty if self.method == "full" else pseudo_uncertainty)(self._solution, self._seed)
 

@@ -15,6 +15,7 @@ from scipy import sparse, special
 from scipy.spatial import KDTree
 
 from cellfield.arrays import Bools, Floats, Ints
+from cellfield.compute import one_blas_thread
 from cellfield.errors import InputError
 from cellfield.estimation.design import Design
 from cellfield.estimation.fitting import checked_history, possible_terms
@@ -40,6 +41,7 @@ _MOST_SHARED = 4
 _PRIOR_ROUNDS = 30
 
 
+@one_blas_thread()
 def learn_network(
     states: ArrayLike | Slabs,
     loads: ArrayLike | Slabs | None = None,

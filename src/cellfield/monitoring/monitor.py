@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr
 
 from cellfield.arrays import Floats
-from cellfield.compute import Progress
+from cellfield.compute import Progress, one_blas_thread
 from cellfield.errors import InputError
 from cellfield.model import Model
 from cellfield.monitoring.absences import Habits
@@ -62,6 +62,7 @@ class Monitor:
         self._calibration: Calibration | None = None
         self._pool = HERE
 
+    @one_blas_thread()
     def calibrate(
         self,
         states: ArrayLike | Slabs,
@@ -138,6 +139,7 @@ class Monitor:
         """The table of `score` for snapshots that come after those in `memory`, and the memory after them."""
         return self._follow(Series.of(snapshots, self._pool), deepcopy(memory))
 
+    @one_blas_thread()
     def _follow(self, series: Series, memory: Memory) -> tuple[pl.DataFrame, Memory]:
         learnt, model = self._learnt, self._unshocked
         if learnt.schedule.dated and not series.frame.dated:
@@ -187,6 +189,10 @@ class Monitor:
         monitor = cls(model, float(arrays["false_alarm_rate"]))
         monitor._calibration = Calibration.from_arrays(arrays)
         return monitor
+
+    def __repr__(self) -> str:
+        state = "calibrated" if self._calibration else "not yet calibrated"
+        return f"Monitor({self.model!r}, false_alarm_rate={self.false_alarm_rate}, {state})"
 
     @cached_property
     def _regions(self) -> Regions:

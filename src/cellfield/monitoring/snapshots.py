@@ -66,11 +66,9 @@ class Snapshots:
     def log_odds(self, model: Model) -> Floats:
         """(q - 1, T, N) float32: the model's log-odds of being above each state, from the loads alone."""
         loads = np.zeros((1, model.network.n_nodes)) if self.loads is None else self.loads
-        below = model.state_probabilities(loads, method="mean_field")[..., :-1].cumsum(axis=2)
-        below = np.nan_to_num(np.moveaxis(below, 2, 0), nan=0.5).clip(1e-9, 1 - 1e-9)
+        found = np.nan_to_num(model.log_odds_above(loads, "mean_field"), copy=False)
         result = np.empty((model.n_states - 1, *self.labels.shape), np.float32)
-        result[:] = np.log((1 - below) / below).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
-        return result
+        return np.clip(found, -_MOST_LOG_ODDS, _MOST_LOG_ODDS, out=result)
 
 
 @dataclass(frozen=True, eq=False)

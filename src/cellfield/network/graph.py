@@ -146,10 +146,12 @@ class Network:
 
     @property
     def n_nodes(self) -> int:
+        """N, the number of nodes."""
         return len(self.names)
 
     @property
     def n_edges(self) -> int:
+        """E, the number of edges, each counted once."""
         return len(self.edges)
 
     @cached_property

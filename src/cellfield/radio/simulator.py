@@ -27,7 +27,7 @@ _DYNAMIC_BLOCK_WARM_UPS = 4
 _MAX_BLOCK_ROWS = 1_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Snapshots:
     """Simulated counters. `result["ul_load"]` is an array of snapshots × cells, with NaN for no value.
 
@@ -47,6 +47,9 @@ class Snapshots:
         if name not in self.columns:
             raise InputError(f'There is no column "{name}". {nearest_choice(name, self.columns)}')
         return self.columns[name]
+
+    def __repr__(self) -> str:
+        return f"{len(self.numbers):,} snapshots of {len(self.cells):,} cells: {', '.join(self.columns)}"
 
     @property
     def times(self) -> Any:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from cellfield.slabs import Slabs, parts_or_none
@@ -50,6 +51,7 @@ class Observations:
 
     @property
     def n_states(self) -> int:
+        """How many states there are, from good to bad."""
         return len(self.state_names)
 
     @cached_property
@@ -77,6 +79,17 @@ class Observations:
         states = self.labels.astype(np.float32)
         states[self.labels == UNKNOWN] = np.nan
         return states
+
+    def table(self) -> pl.DataFrame:
+        """A row for each snapshot and cell: `time`, `cell`, `state` by name and `load`; null if unknown."""
+        times = self.times.astype("datetime64[us]") if self.times.dtype.kind == "M" else self.times
+        columns = {
+            "time": np.repeat(times, len(self.cells)),
+            "cell": pl.Series(self.cells).gather(np.tile(np.arange(len(self.cells)), len(times))),
+            "state": pl.Series([None, *self.state_names], dtype=pl.String).gather(self.labels.ravel() + 1),
+        }
+        loads = {} if self.loads is None else {"load": self.loads.ravel()}
+        return pl.DataFrame(columns | loads, nan_to_null=True)
 
     def _count_from(self, state: int) -> int:
         def count(labels: NDArray[np.int8], loads: NDArray[np.float32] | None) -> int:
