@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from cellfield import InputError
+from cellfield.tables import scratch
 
 STANDARDS = {"32.435": ("measCollecFile", "managedElement"), "28.532": ("measDataFile", "measEntity")}
 
@@ -100,3 +101,23 @@ def test_entities_are_not_expanded(read, write):
 def test_unreadable_files_name_the_cause(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("local", ["", "ManagedElement=1"])
+def test_nodes_that_only_the_files_prefix_tells_apart(read, write, tmp_path, local):
+    for node, x in (("A", 1), ("B", 9)):
+        text = document(block(["x"], [("ManagedElement=1,Cell=1", x)]), site=local)
+        header = f'<fileHeader dnPrefix="SubNetwork=N,MeContext={node}"><fileSender/></fileHeader>'
+        write(text.replace("<measData>", header + "<measData>"), f"{node}.xml")
+    found = read(tmp_path, site="site")
+    assert found.cells == tuple(f"MeContext={node},ManagedElement=1,Cell=1" for node in "AB")
+    assert (found.labels.tolist(), len(set(found.sites))) == ([[0, 1]], 2)
+
+
+def test_many_periods_are_gathered_in_pieces(read, write, tmp_path, monkeypatch):
+    monkeypatch.setattr(scratch, "PIECE_ROWS", 4)
+    for hour in range(6):
+        end = f"2026-04-13T1{hour}:15:00Z"
+        blocks = block(["x"], [("C=1", 9)], end=end), block(["users"], [("C=1", hour)], end=end)
+        write(document(*blocks[: 1 + (hour != 2)]), f"{hour}.xml")
+    np.testing.assert_array_equal(read(tmp_path, load="users").loads.ravel(), [0, 1, np.nan, 3, 4, 5])

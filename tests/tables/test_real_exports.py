@@ -3,11 +3,12 @@
 import csv
 from datetime import datetime
 
+import numpy as np
 import polars as pl
 import pytest
 
 from cellfield import InputError
-from cellfield.tables import read_network, suggest_congestion_rule
+from cellfield.tables import inspect_exports, read_network, suggest_congestion_rule
 
 LTE = {"cell": "cell_id", "site": "base_id", "load": "users_avg"}
 PRB = "dl_prb_used_avg / dl_prb_avail"
@@ -119,3 +120,33 @@ def test_pm_xml(read, real_data):
     nokia = read(folder / "omes", bad="M8001C1 > 700", load="M8001C427", site="site")
     assert [f"{time:%H:%M}" for time in nokia.times.tolist()] == ["14:00", "14:15", "14:30", "15:00"]
     assert (nokia.loads[0].tolist(), nokia.sites) == ([101], ("NE-LNBTS-660701",))
+
+
+@pytest.mark.parametrize(
+    ("files", "reason"),
+    [
+        ("dtu-drive-test/*.csv", "cellfield calibrate"),
+        ("pems-i405/[de]*.csv", "no export"),
+        ("exports/*gbk.csv", "--neighbours"),
+        ("sanmenxia/tb[AH]*.xlsx", "--neighbours"),
+        ("sanmenxia/tbCell.xlsx", "--cells"),
+        ("pm-xml/*[12s].xml", "at 1 time: too little"),
+    ],
+)
+def test_what_cannot_be_analysed_alone_gets_the_true_reason(real_data, files, reason):
+    paths = list(real_data.glob(files))
+    assert paths and all(reason in inspect_exports(path).problem for path in paths)
+
+
+def test_sizes_of_the_lists(read, real_data):
+    folder = real_data / "sanmenxia"
+    ids = pl.read_excel(folder / "tbCell.xlsx")["SECTOR_ID"].unique()
+    listed = pl.read_excel(folder / "tbAdjCell.xlsx")[:, :2]
+    found = read(pl.DataFrame({"cell": ids, "time": 0, "x": 1}))
+    network, _ = read_network(
+        found, cells_file=folder / "tbCell.xlsx", neighbours_file=folder / "tbAdjCell.xlsx"
+    )
+    assert (network.n_nodes, listed.height) == (5_504, 18_804) and np.isfinite(network.positions_m).all()
+    known = set(ids)
+    expected = {frozenset(pair) for pair in listed.rows() if len(known.intersection(pair)) == 2}
+    assert {frozenset(network.names[node] for node in edge) for edge in network.edges} == expected

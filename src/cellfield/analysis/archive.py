@@ -21,7 +21,7 @@ MAX_UNPACKED_BYTES = 2**31
 _MANIFEST = "manifest.json"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, pl.exceptions.PolarsError),
-    *(EOFError, LookupError, ValueError, TypeError, RuntimeError),
+    *(EOFError, LookupError, ValueError, TypeError, RuntimeError, OverflowError, MemoryError),
 )
 
 
@@ -45,6 +45,7 @@ class Format:
 
     @property
     def header(self) -> dict[str, Any]:
+        """The fields of `Header` for a file that is written now."""
         name = f"cellfield-{self.noun.replace(' ', '-')}"
         return {"format": name, "format_version": self.version, "cellfield_version": version("cellfield")}
 
@@ -71,7 +72,10 @@ class Format:
         text = archive.read(_MANIFEST)
         header = Header.model_validate_json(text)
         if header.format != self.header["format"]:
-            raise ValueError(header.format)
+            if not header.format.startswith("cellfield-"):
+                raise ValueError(header.format)
+            noun = header.format.replace("-", " ")
+            raise InputError(f'"{path}" is a {noun}, and not a cellfield {self.noun}. {self.advice}')
         if header.format_version > self.version:
             raise InputError(
                 f'"{path}" was written by a newer cellfield ({header.cellfield_version}), in format '
@@ -102,16 +106,17 @@ def packed(manifest: Header, members: Mapping[str, NDArray[Any] | pl.DataFrame])
                 value.write_parquet(data)
             else:
                 np.save(data, value, allow_pickle=False)
-            with archive.open(
-                f"{name}.{'parquet' if isinstance(value, pl.DataFrame) else 'npy'}", "w"
-            ) as member:
+            kind = "parquet" if isinstance(value, pl.DataFrame) else "npy"
+            with archive.open(f"{name}.{kind}", "w") as member:
                 member.write(data.getbuffer())
     return content.getvalue()
 
 
 def into_folder(folder: str, members: Mapping[str, Any]) -> dict[str, Any]:
+    """The members, with their names put under `folder`."""
     return {f"{folder}/{name}": value for name, value in members.items()}
 
 
 def from_folder(folder: str, members: Mapping[str, Any]) -> dict[str, Any]:
+    """The members under `folder`, by their names within it."""
     return {name.partition("/")[2]: value for name, value in members.items() if name.startswith(f"{folder}/")}

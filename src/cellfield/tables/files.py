@@ -261,7 +261,7 @@ class Opener:
     def _sheet_heading(self, rows: Grid, name: str, earlier: list[Table]) -> Heading:
         """A table that is too long for one sheet may go on in the next, without its header."""
         heading = self._heading(rows)
-        if earlier and not self.header_score(heading.names) and continued(earlier[-1], rows[0]):
+        if earlier and not self.header_score(heading.names) and continued(earlier[-1], rows):
             self.notes.append(f"{name} has no header, and was read as more rows of the sheet before it.")
             return Heading(earlier[-1].headers, range(0), earlier[-1].levels)
         return heading

@@ -11,7 +11,7 @@ from cellfield.errors import InputError
 from cellfield.tables.files import Opener
 from cellfield.tables.headers import examples, words
 from cellfield.tables.numbers import NumberReader
-from cellfield.tables.rows import as_text, trimmed
+from cellfield.tables.rows import as_text, is_total, trimmed
 from cellfield.tables.table import read_whole
 
 _GROWTH = r"growth|increase|change|factor|multiplier|scale|percent|pct|增长"
@@ -50,6 +50,7 @@ def read_growths(file: Any, cells: Sequence[str]) -> dict[str, float]:
     has_signs = bool(texts[header].str.contains(_PERCENT).any())
     in_percent = has_signs or bool(re.search(_PERCENT, header.lower()))
     rows = pl.DataFrame({"cell": ids, "value": values}).drop_nulls().unique(maintain_order=True)
+    rows = rows.filter(pl.Series([not is_total(name) for name in rows["cell"]], dtype=pl.Boolean))
     if rows.is_empty():
         raise InputError(f"{place} holds no growth.")
     if len(twice := rows["cell"].filter(rows["cell"].is_duplicated())):

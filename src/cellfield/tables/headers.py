@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from cellfield.errors import InputError, nearest_choice
 
+# What `distinct` calls a column that has no header.
+UNNAMED = r"column_\d+"
+
 
 def tidy(header: str) -> str:
     """A header with each run of spaces of any kind made one plain space."""

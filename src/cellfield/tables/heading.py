@@ -27,7 +27,7 @@ class Heading(NamedTuple):
     Attributes:
         names: a tidy and distinct one for each column.
         rows: where the header is. The table's body follows it.
-        levels: for the columns that several rows name, their texts from the top down.
+        levels: for the columns that several rows name, or that share a name, their texts from the top down.
     """
 
     names: list[str]
@@ -52,21 +52,24 @@ def find_heading(
     grid = [[*map(tidy, row[margin:]), *[""] * (width - len(row))] for row in near]
     block = _header_rows(grid, at - first, wanted, ragged) if any(grid[at - first]) else range(0)
     if len(block) < 2:
-        return Heading(distinct(rows[at]), range(at, at + 1), {})
+        names = distinct(rows[at])
+        texts = zip(names, map(tidy, rows[at]), strict=True)
+        return Heading(names, range(at, at + 1), {n: (text,) for n, text in texts if text not in (n, "")})
     width = max(len(near[row]) for row in block) - margin
     columns = _levels([grid[row][:width] for row in block])
     names = distinct([""] * margin + _names(columns, at - first - block.start, wanted))
-    texts = (tuple(filter(None, column)) for column in columns)
-    levels = {name: found for name, found in zip(names[margin:], texts, strict=True) if len(found) > 1}
+    written = zip(names[margin:], (tuple(filter(None, column)) for column in columns), strict=True)
+    levels = {name: found for name, found in written if found not in ((), (name,))}
     return Heading(names, range(first + block.start, first + block.stop), levels)
 
 
-def continued(table: Table, row: Sequence[str]) -> bool:
-    """Whether a row has numbers, and dates in the same columns as a table."""
+def continued(table: Table, rows: Grid) -> bool:
+    """Whether a sheet starts with numbers, and with dates in the same columns as a table."""
 
     def dates(texts: Iterable[str]) -> list[bool]:
         return [has_date(text) and not NUMBER.fullmatch(text) for text in texts]
 
+    row = next(filter(any, rows), ())
     own = table.sample.head(_ROWS_COMPARED).cast(pl.String).fill_null("").rows()
     return any(dates(row)) and any(map(NUMBER.fullmatch, row)) and dates(row) in map(dates, own)
 
@@ -78,7 +81,7 @@ def _header_rows(grid: Grid, at: int, wanted: Collection[str], ragged: bool) -> 
         is_named = any(fold(text) in wanted or text.lower() in _IDS for text in grid[below][:3])
         if is_named and _names_only_ids(grid, below):
             stop = below + 1
-    while stop - start < MAX_HEADER_ROWS and stop < len(grid) and not ragged and _goes_on(grid, stop):
+    while stop - start < MAX_HEADER_ROWS and stop < len(grid) and _goes_on(grid, stop, ragged):
         stop += 1
     while stop - start < MAX_HEADER_ROWS and start and _adds_to(grid[start - 1], grid[start:stop], wanted):
         start -= 1
@@ -92,10 +95,18 @@ def _names_only_ids(grid: Grid, at: int) -> bool:
     return is_short and not re.search(r"\d", "".join(names))
 
 
-def _goes_on(grid: Grid, at: int) -> bool:
+def _goes_on(grid: Grid, at: int, ragged: bool) -> bool:
     """Whether a row is more of the header above it: it has no id of its own, and words over numbers."""
     row, below = grid[at], grid[at + 1 : at + 1 + _ROWS_COMPARED]
-    if row[0] not in ("", grid[at - 1][0]) or any(NUMBER.fullmatch(text) or has_date(text) for text in row):
+    above = "".join("x" if text else " " for text in grid[at - 1])
+    # Source and Target, each merged across the same names.
+    if "x " in above.strip() and all(row) and len(set(row)) < len(row) and not re.search(r"\d", "".join(row)):
+        return True
+    if (
+        ragged
+        or row[0] not in ("", grid[at - 1][0])
+        or any(NUMBER.fullmatch(text) or has_date(text) for text in row)
+    ):
         return False
     return any(
         not is_placeholder(text) and 2 * sum(bool(NUMBER.fullmatch(r[column])) for r in below) > len(below)
@@ -113,7 +124,7 @@ def _adds_to(row: Sequence[str], header: Grid, wanted: Collection[str]) -> bool:
     named = [place for place, column in enumerate(before) if any(column)]
     tells_apart = len({after[place] for place in named}) > len({before[place] for place in named})
     # A title has a name and a value, and those could tell two columns apart by chance.
-    spans = sum(map(bool, row[1:])) > 1
+    spans = sum(map(bool, row[1:])) > 1 or not row[1]
     is_wanted = any(fold(text) in wanted and fold(text) not in held for text in row[1:])
     return n_unnamed > 1 or (spans and tells_apart) or (is_wanted and (spans or not row[0]))
 

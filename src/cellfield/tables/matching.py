@@ -27,6 +27,10 @@ _NOT_IDS = (
 SITE_WORDS = r"site|enodeb|enb|gnb|nodeb|bts|rnc|bsc|lac|mast|element|网元|基站"
 
 
+class NoOverlap(Exception):
+    """Holds the error for a list without observed cells. One of several lists may be for another region."""
+
+
 class Matcher:
     """Recognises id columns by their holding the observed cells' ids.
 
@@ -120,7 +124,7 @@ class Matcher:
     def _header_score(self, row: list[str]) -> int:
         """How many of a row's values, up to two, are usual headers. A row that holds a cell is no header."""
         names = [bare(value) for value in row if not re.search(r"\d\d|^\W*$", value)]
-        if len(names) < 2 or any(value.strip() in self.known for value in row):
+        if len(names) < 2 or any(value.strip() in self.known or "=" in value for value in row):
             return 0
         return min(2, sum(name in COORDINATE_NAMES or self.likelihood(name) > 0 for name in names))
 

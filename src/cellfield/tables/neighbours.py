@@ -1,4 +1,4 @@
-"""Neighbour lists and adjacency matrices, and the strongest of their pairs."""
+"""Lists of neighbours, and the strongest of their pairs."""
 
 import re
 from collections.abc import Sequence
@@ -12,15 +12,16 @@ from cellfield.arrays import Floats, Ints
 from cellfield.errors import InputError
 from cellfield.network import Network, pairs
 from cellfield.network.graph import DEFAULT_NEAREST
-from cellfield.tables.headers import bare, counted, examples, fold, quoted, require_parts, words
-from cellfield.tables.matching import Matcher, id_columns, joined_ids
+from cellfield.tables.headers import UNNAMED, bare, counted, examples, quoted, require_parts, words
+from cellfield.tables.matching import Matcher, NoOverlap, id_columns, joined_ids
+from cellfield.tables.matrices import read_matrix
 from cellfield.tables.numbers import NumberReader
-from cellfield.tables.rows import as_text, trimmed
+from cellfield.tables.rows import as_text
 from cellfield.tables.rules import compile_rule
 from cellfield.tables.table import Table
 
 _NUMBERED_NEIGHBOUR = r"(n|nb|nbr|neighbou?r|adj|target)\w*?\d+"
-_UNNAMED = r"column_\d+"
+_PACKED_TARGET = r"(?i)(target|neighbou?r|目标|邻区)[^=,]*="
 # Columns that say how strong a relation is, the likeliest kind first.
 _WEIGHTS = (r"\bweight|(\b|ho)att(empts?)?\b|请求次数|尝试次数", r"handover|\bhos?\b|\bcount\b|切换.*次数")
 _NOT_WEIGHTS = r"rate|ratio|fail|allow|\bsr\b|率"
@@ -36,9 +37,9 @@ def read_neighbours(
     found, errors = [], []
     for table, frame in matcher.open(files, ragged=True):
         try:
-            matrix = None if pair else _matrix(table, frame, matcher, is_weighted)
+            matrix = None if pair else read_matrix(table, frame, matcher, is_weighted)
             found.append(matrix or _listed(table, frame, matcher, pair, weight, is_weighted))
-        except _NoOverlap as error:
+        except NoOverlap as error:
             errors.append(error.args[0])
             matcher.notes.append(f"Left out {table.name}, which has no pair of observed cells.")
     if not found:
@@ -57,6 +58,8 @@ def read_neighbours(
     if reasons := [f"{count:,} {reason}" for reason, count in dropped.items() if count]:
         total = counted(len(listed), "neighbour relation")
         matcher.notes.append(f"Of {total}, these were dropped: {', '.join(reasons)}.")
+    if is_weighted and not (weights[is_proper] > 0).any():
+        raise InputError("--strongest: no pair of observed cells has a weight above zero. Check --weight.")
     if is_weighted:
         count = DEFAULT_NEAREST if strongest is None else strongest
         kept = pairs.strongest(proper, weights[is_proper], count)
@@ -70,60 +73,6 @@ def read_neighbours(
     return edges
 
 
-class _NoOverlap(Exception):
-    """Holds the error for a list without observed cells. One of several lists may be for another region."""
-
-
-def _matrix(
-    table: Table, frame: pl.DataFrame, matcher: Matcher, is_weighted: bool
-) -> tuple[Ints, Floats] | None:
-    """The pairs and values of a table that has the same cells down and across; None for any other table."""
-    folded = set(map(fold, table.headers))
-
-    def n_shared(header: str) -> int:
-        return len(
-            folded.intersection(map(fold, frame.select(as_text(header, table).drop_nulls()).to_series()))
-        )
-
-    is_square = frame.height == frame.width and matcher.known.issuperset(table.headers)
-    # A list without headers starts with cells too. If the ids are numbers, only its shape tells it apart.
-    if (
-        is_square
-        and not frame[:, -1].has_nulls()
-        and (frame.width > 3 or not table.headers[0].isdigit())
-        and frame[:, 0].cast(pl.String).str.contains(r"^\s*[\d.,]+\s*$").all()
-    ):
-        down, across = pl.Series(table.headers), table.headers
-    else:
-        labels = [h for h in table.headers if h not in matcher.known and not re.fullmatch(_UNNAMED, h)][:2]
-        labels += [h for h in table.headers[:1] if h not in matcher.known]
-        if not 2 < frame.width > frame.height / 2 or not labels:
-            return None
-        label = max(labels, key=n_shared)
-        down = frame.select(trimmed(as_text(label, table))).to_series()
-        across = [header for header in table.headers if header != label]
-        if 2 * n_shared(label) <= max(len(across), down.count()):
-            return None
-    ids = {"down": down, "across": pl.Series(across)}
-    for names in (pl.Series(matcher.cells), *matcher.aliases):
-        if len(nodes := matcher.matches(ids, names.to_list(), 2)) == 2:
-            break
-    else:
-        raise _NoOverlap(matcher.no_overlap("--neighbours", table, "no observed cell", [down]))
-    texts = frame.select(pl.col(across).cast(pl.String)).unpivot()["value"].str.replace(r"^\s*[xX✓]\s*$", "1")
-    reader = NumberReader(Table.of(table.name, texts.to_frame().lazy()), "value", matcher.source.decimal, [])
-    values = reader(texts).to_numpy().reshape(len(across), -1)
-    reader.finish()
-    column, row = np.nonzero(values > 0)
-    is_full = len(row) > 0.9 * len(across) * (len(down) - 1) and len(across) > 2 * DEFAULT_NEAREST
-    if is_full and not is_weighted:
-        raise InputError(
-            f"--neighbours: the matrix in {table.name} joins nearly every pair of cells. If high values "
-            "mean close neighbours, give --strongest K. If they are distances, give coordinates in --cells."
-        )
-    return np.column_stack([nodes["down"][row], nodes["across"][column]]), values[column, row]
-
-
 def _listed(
     table: Table,
     frame: pl.DataFrame,
@@ -133,7 +82,7 @@ def _listed(
     is_weighted: bool,
 ) -> tuple[Ints, Floats]:
     """The nodes of a list's pairs, or -1, and the pairs' weights."""
-    table, frame = _one_to_a_row(*_with_first_row(table, frame, matcher), matcher)
+    table, frame = _one_to_a_row(*_unpacked(*_with_first_row(table, frame, matcher)), matcher)
     if frame.is_empty():
         raise InputError(f"There are no rows below the header of {table.name}.")
     ids = id_columns(table, frame)
@@ -152,7 +101,7 @@ def _listed(
             break
     else:
         fault = "no pair of observed cells"
-        raise _NoOverlap(matcher.no_overlap("--neighbours", table, fault, list(columns.values())))
+        raise NoOverlap(matcher.no_overlap("--neighbours", table, fault, list(columns.values())))
     if names.name:
         matcher.notes.append(f'Neighbours were matched through the column "{names.name}" of the cells file.')
     if len(matches) > 2 or (composed and not told):
@@ -166,7 +115,7 @@ def _listed(
     nodes = np.concatenate(listed)[np.concatenate(present)]
     if not ((nodes >= 0).all(axis=1) & (nodes[:, 0] != nodes[:, 1])).any():
         shown = [columns[name] for name in sides]
-        raise _NoOverlap(matcher.no_overlap("--neighbours", table, "no pair of two observed cells", shown))
+        raise NoOverlap(matcher.no_overlap("--neighbours", table, "no pair of two observed cells", shown))
     return nodes, np.tile(weights, len(targets))[np.concatenate(present)]
 
 
@@ -193,7 +142,7 @@ def _with_first_row(table: Table, frame: pl.DataFrame, matcher: Matcher) -> tupl
     is_numbered = table.separator is None and table.headers[:2] == ["0", "1"]
     if is_numbered or matcher.known.isdisjoint(table.headers[:2]):
         return table, frame
-    first = pl.DataFrame({h: None if re.fullmatch(_UNNAMED, h) else h for h in table.headers}).cast(pl.String)
+    first = pl.DataFrame({h: None if re.fullmatch(UNNAMED, h) else h for h in table.headers}).cast(pl.String)
     frame = pl.concat([first, frame.select(as_text(name, table) for name in table.headers)])
     # A third column that is always filled with numbers is a weight.
     is_weight = (
@@ -204,10 +153,22 @@ def _with_first_row(table: Table, frame: pl.DataFrame, matcher: Matcher) -> tupl
     return replace(table, headers=frame.columns, sample=frame), frame
 
 
+def _unpacked(table: Table, frame: pl.DataFrame) -> tuple[Table, pl.DataFrame]:
+    """Give a column to each part of a relation such as `Local Cell Name=A, Target Cell Name=B`."""
+    for column in frame.select(pl.selectors.string()):
+        if example := next(iter(column.filter(column.str.contains(_PACKED_TARGET))), None):
+            keys = dict.fromkeys(re.findall(r"([^=,/: ][^=,/:]*)=", example))
+            parts = [
+                column.str.extract(rf"(?:^|[,/:]) *{pl.escape_regex(key)}=([^,]*)").alias(key) for key in keys
+            ]
+            frame = frame.drop(column.name).with_columns(parts)
+    return replace(table, headers=frame.columns, sample=frame.head(len(table.sample))), frame
+
+
 def _one_to_a_row(table: Table, frame: pl.DataFrame, matcher: Matcher) -> tuple[Table, pl.DataFrame]:
     """Spread over rows the neighbours that run on past the last header, or share a field as in `B;C;D`."""
     ids = id_columns(table, frame)
-    last = next((h for h in reversed(ids) if not re.fullmatch(_UNNAMED, h)), "")
+    last = next((h for h in reversed(ids) if not re.fullmatch(UNNAMED, h)), "")
     run_on = list(ids)[list(ids).index(last) :] if last else []
     is_cell = pl.element().is_in(list(matcher.cells))
     if len(run_on) > 1 and last != table.headers[0] and matcher.likelihood(last) >= 0:

@@ -113,14 +113,17 @@ def _3gpp(path: Path) -> Iterator[_Result]:
     """Both styles: lists in `measTypes` and `measResults`, or `measType` and `r` matched by position."""
     site, period = "", None
     types: dict[str, str] = {}
-    sender = ""
+    sender = prefix = ""
     owners = ("fileSender", "managedElement", "measEntity")
     for tag, element in xml_elements(
-        path, *owners, "granPeriod", "measType", "measTypes", "measValue", "measInfo"
+        path, *owners, "fileHeader", "granPeriod", "measType", "measTypes", "measValue", "measInfo"
     ):
-        if tag in owners:
+        if tag == "fileHeader":
+            prefix = element.get("dnPrefix", "")
+        elif tag in owners:
             site = element.get("localDn") or element.get("userLabel") or element.get("senderName") or sender
             sender = site if tag == "fileSender" else sender
+            site = _element_name(prefix, site)
         elif tag == "granPeriod":
             period = _period(element.get("endTime", ""), element.get("duration", ""), is_end=True)
         elif tag == "measInfo":
@@ -132,13 +135,26 @@ def _3gpp(path: Path) -> Iterator[_Result]:
         elif period is None:
             raise ValueError(f"the result on line {element.sourceline} has no granPeriod")
         else:
-            name = element.get("measObjLdn", "")
-            # An object's name need only be unique within its managed element.
-            is_whole = not site or f"{site.rpartition(',')[2]}," in f"{name},"
-            suspect = (element.findtext("{*}suspect") or "").strip().lower() in ("true", "1")
-            yield _Result(
-                period, site, name if is_whole else f"{site},{name}", _values(element, types), suspect
-            )
+            cell = _object_name(site, element.get("measObjLdn", ""))
+            suspect = (element.findtext("{*}suspect") or "").strip().lower() not in ("", "false", "0")
+            yield _Result(period, site, cell, _values(element, types), suspect)
+
+
+def _element_name(prefix: str, local: str) -> str:
+    """Every node may call itself ManagedElement=1, and leave its own name to the file's prefix."""
+    context = re.search(r"MeContext=[^,]+", prefix)
+    if context and "MeContext=" not in local:
+        return ",".join(filter(None, [context[0], local]))
+    return local or prefix
+
+
+def _object_name(site: str, name: str) -> str:
+    """An object's name need only be unique within its managed element, whose name it may repeat."""
+    parts = site.split(",") if site else []
+    for start in range(len(parts)):
+        if f",{','.join(parts[start:])}," in f",{name},":
+            return ",".join([*parts[:start], name])
+    return ",".join([*parts, name])
 
 
 def _values(result: etree._Element, types: dict[str, str]) -> list[tuple[str, str]]:

@@ -20,6 +20,10 @@ _DATE_NAMES = "date day startdate begindate datum fecha 日期"
 _HOUR_NAMES = (
     "hour hr hh hourofday hourid time starttime begintime timeofday uhrzeit stunde zeit heure hora 小时 时间"
 )
+_TOTAL = re.compile(
+    r"(?i)((grand |sub)?totals?|(?-i:.+ Total)|total g[eé]n[eé]rale?|sum|summary|average"
+    r"|summe|gesamt(ergebnis)?|.+ ergebnis|(общий )?итого?|合计|总计|小计|(.+ )?汇总):?"
+)
 _MINUTE_NAMES = "minute min minuteid 分钟"
 
 
@@ -37,6 +41,11 @@ def trimmed(text: pl.Expr) -> pl.Expr:
 def is_placeholder(site: str) -> bool:
     """Whether a site's name only stands for a missing one, and so must not join cells."""
     return bool(re.fullmatch(r"(?i)\W*|nil|null|none|nan|#?n/a|unknown", site))
+
+
+def is_total(name: str) -> bool:
+    """Whether an id is the label of a total or a subtotal, and no cell."""
+    return bool(_TOTAL.fullmatch(name))
 
 
 def without_false_site(sites: Sequence[str | None], notes: list[str]) -> tuple[str | None, ...]:

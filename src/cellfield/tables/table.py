@@ -49,7 +49,7 @@ class Table:
     Attributes:
         separator: what separated the fields, if the table came from text.
         scan: for text, the rows with some columns as floats, and perhaps from a repaired copy.
-        levels: for the columns that several header rows name, their texts from the top down.
+        levels: as in `Heading`.
         new_file: makes temporary files that last as long as the table can be read.
     """
 

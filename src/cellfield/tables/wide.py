@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 
 import polars as pl
 
@@ -33,13 +34,13 @@ def looks_wide(table: Table) -> bool:
 
 def date_headers(table: Table) -> list[str]:
     """The headers that are times, as in a table with a column for each."""
-    return [
-        header
-        for header in table.headers
-        if any(
-            re.search(r"\d[-/:. ]", text) and has_date(text) for text in table.levels.get(header, [header])
-        )
-    ]
+    return [header for header in table.headers if _stamp(header, table)]
+
+
+def _stamp(header: str, table: Table) -> str:
+    """A header's date and any hour below it, as `parse_stamps` takes them; or nothing."""
+    texts = table.levels.get(header, [header])
+    return JOINER.join(dropwhile(lambda text: not (re.search(r"\d[-/:. ]", text) and has_date(text)), texts))
 
 
 def hour_headers(table: Table) -> dict[str, str]:
@@ -50,19 +51,23 @@ def hour_headers(table: Table) -> dict[str, str]:
 
 def unpivoted(tables: Sequence[Table], source: Source, wanted: Collection[str]) -> list[Table]:
     """A long table for each KPI of each wide one."""
-    names = {fold(name): name for name in source.wide}
-    if all(names.keys() & {fold(text) for texts in t.levels.values() for text in texts} for t in tables):
-        return [
-            _of_one_kpi(_under(table, name), name, source)
-            for table in tables
-            for name in source.wide
-            if fold(name) in {fold(text) for texts in table.levels.values() for text in texts}
-        ]
+    if all(held := [_in_header(table, source.wide) for table in tables]):
+        pairs = ((table, kpi) for table, kpis in zip(tables, held, strict=True) for kpi in kpis)
+        return [_of_one_kpi(_under(table, kpi), kpi, source) for table, kpi in pairs]
     found = []
     for table, kpi in zip(tables, _kpi_names(tables, source.wide), strict=True):
-        column = find(kpi, table.headers)
+        column = find(kpi, [header for header in table.headers if header not in table.levels])
         found += _of_each_kpi(table, column, source, wanted) if column else [_of_one_kpi(table, kpi, source)]
     return found
+
+
+def _in_header(table: Table, kpis: Sequence[str]) -> list[str]:
+    """The KPIs that a row of the header names. One above ids that never repeat is only a title."""
+    levels = table.levels.values()
+    if len({texts[-1] for texts in levels}) == len(levels):
+        return []
+    held = {fold(text) for texts in levels for text in texts}
+    return [kpi for kpi in kpis if fold(kpi) in held]
 
 
 def _kpi_names(tables: Sequence[Table], names: Sequence[str]) -> list[str]:
@@ -124,7 +129,7 @@ def _long(table: Table, kpi_column: str | None, source: Source) -> pl.LazyFrame:
     across = pl.col(_ACROSS)
     if dates := date_headers(table):
         require_parts(source.cell, others, "--cell", table.name)
-        spread = {header: JOINER.join(table.levels.get(header, [header])) for header in dates}
+        spread = {header: _stamp(header, table) for header in dates}
         kept, ids = [header for header in others if header not in spread], across.alias(source.time)
     elif not has_cells:
         kept, ids = time_columns(source.time, table), across.alias(source.cell)

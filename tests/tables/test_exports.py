@@ -1,0 +1,311 @@
+"""One made-up network, saved as vendors' tools, spreadsheets and pandas save it."""
+
+import bz2
+import gzip
+import lzma
+import zipfile
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import xlsxwriter
+
+from cellfield import InputError
+from cellfield.tables import inspect_exports, read_network, scratch
+from cellfield.tables.rows import is_total, without_false_site
+
+TIMES = pd.date_range("2026-03-12", periods=48, freq="h")
+CELLS = ("L100_1", "L100_2", "L200_1", "L200_2")
+USERS, PRB = np.random.default_rng(0).uniform(1, [[[1500]], [[99]]], (2, 48, 4)).round(2)
+LONG = pd.DataFrame(
+    {
+        "time": TIMES.repeat(4),
+        "site": [cell[:4] for cell in CELLS] * 48,
+        "cell": CELLS * 48,
+        "users": USERS.ravel(),
+        "prb": PRB.ravel(),
+    }
+)
+HEADER, ROWS = list(LONG), [(time.to_pydatetime(), *rest) for time, *rest in LONG.itertuples(index=False)]
+CSV = LONG.to_csv(index=False)
+WIDE = LONG.pivot(index="time", columns="cell", values=["users", "prb"])
+DAYS = LONG.assign(day=LONG.time.dt.strftime("%F"), hour=LONG.time.dt.hour)
+SUMMED = LONG.groupby(["time", "cell"])[["users", "prb"]].agg(["mean", "max"])
+NETACT = [["time", "site", "cell", "users", "prb"], ["", "", "", "LTE_5800E", "LTE_5276B"], *ROWS]
+TWICE = [(time, site, cell, 1, 2, users, prb) for time, site, cell, users, prb in ROWS]
+
+
+def lines(header, spell):
+    return header + "\n" + "".join(spell(*row) + "\n" for row in ROWS)
+
+
+def workbook(*sheets):
+    def save(path):
+        with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd hh:mm"}) as book:
+            for rows in sheets:
+                sheet = book.add_worksheet()
+                for number, row in enumerate(rows):
+                    sheet.write_row(number + 1, 1, row)
+
+    return save
+
+
+def workbook_of_2003(*sheets):
+    def cell(place, value):
+        kind = {str: "String", float: "Number"}.get(type(value), "DateTime")
+        text = f"{value:%FT%T}.000" if kind == "DateTime" else value
+        return f'<Cell ss:Index="{place}"><Data ss:Type="{kind}">{text}</Data></Cell>' * bool(value)
+
+    def sheet(number, rows):
+        texts = ("".join(cell(*each) for each in enumerate(row, 1)) for row in rows)
+        table = "".join(f"<Row>{text}</Row>" for text in texts)
+        return f'<Worksheet ss:Name="S{number}"><Table>{table}</Table></Worksheet>'
+
+    space = '"urn:schemas-microsoft-com:office:spreadsheet"'
+    body = "".join(sheet(*each) for each in enumerate(sheets))
+    return f'<?xml version="1.0"?><Workbook xmlns={space} xmlns:ss={space}>{body}</Workbook>'
+
+
+def archive(path):
+    with zipfile.ZipFile(path, "w") as out:
+        out.writestr("a.csv.gz", gzip.compress(LONG[:96].to_csv(index=False).encode()))
+        out.writestr("b.csv", LONG[96:].to_csv(index=False))
+        out.writestr("index.xml", '<?xml version="1.0"?><files/>')
+        out.writestr("no rows.csv", ",".join(HEADER))
+
+
+def folders(path):
+    for day in (0, 1):
+        (path / f"day={day}").mkdir(parents=True)
+        pl.DataFrame(ROWS[96 * day :][:96], HEADER, orient="row").write_parquet(path / f"day={day}/0.parquet")
+
+
+BY_DIRECTION = {"load": "DL users", "bad": '"DL prb" > 70'}
+BY_MEAN = {"load": "users mean", "bad": "prb_mean > 70"}
+BOTH, ONE = {"wide": ("users", "prb")}, {"wide": ("prb",), "load": None}
+EXPORTS = {
+    "U2000": (
+        lines(
+            "\nKPIs\nSave Time: 03/16/2026 09:12:44\nUser Name: admin\n\ntime,Period (min),cell,users,prb",
+            lambda t, s, c, u, p: f"{t:%m/%d/%Y %T}(DST),60,{c},{u},{p}",
+        )
+        + "Total 192 Records\n",
+        {},
+    ),
+    "BusinessObjects": (
+        lines(
+            "Date;Hour;cell;users;prb",
+            lambda t, s, c, u, p: f'{t:%m/%d/%Y} 12:00:00 AM;{t.hour};{c};"{u:,.2f}";%{p}',
+        ),
+        {"time": "Date"},
+    ),
+    "Access": (
+        lines("Time,Date,cell,users,prb", lambda t, s, c, u, p: f"30.12.1899 {t:%T},{t:%F},{c},{u},{p}"),
+        {"time": "Time,Date"},
+    ),
+    "year, month and day": (
+        lines("Year,Month,Day,Hour,cell,users,prb", lambda t, s, c, u, p: f"{t:%Y,%m,%d,%H},{c},{u},{p}"),
+        {"time": "Year,Month,Day,Hour"},
+    ),
+    "NetAct by name": (workbook(NETACT, [["KPI ID", "Alias"], ["LTE_5800E", "users"]]), {}),
+    "NetAct by name and id": (workbook(NETACT), {"bad": "LTE_5276B > 70"}),
+    "NetAct in XML": (workbook_of_2003([["Report"]], NETACT[:98], ROWS[96:]), {"load": "LTE_5800E"}),
+    "two exports with two header rows": (
+        "".join(",".join(map(str, row)) + "\n" for row in [*NETACT[:98], *NETACT[:2], *ROWS[96:]]),
+        {"load": "LTE_5800E", "bad": "LTE_5276B > 70"},
+    ),
+    "merged header": (workbook([[*HEADER[:3], "KPIs"], ["", "", "", "users", "prb"], *ROWS]), {}),
+    "groups beside ids": (
+        workbook([[*HEADER[:3], "UL", "", "DL"], [""] * 3 + HEADER[3:] * 2, *TWICE]),
+        BY_DIRECTION,
+    ),
+    "groups above ids": (workbook([["", "", "", "UL", "", "DL"], HEADER + HEADER[3:], *TWICE]), BY_DIRECTION),
+    "pandas sums": (SUMMED.to_csv(), BY_MEAN),
+    "pandas sums in HTML": (SUMMED.to_html(), BY_MEAN),
+    "KPIs over cells": (WIDE.to_csv(), BOTH),
+    "a title that names the KPI": ("KPI,prb,Unit,%\n" + WIDE["prb"].to_csv(), ONE),
+    "one KPI over times": (LONG.pivot(index="cell", columns="time", values=["prb"]).to_csv(), ONE),
+    "cells over KPIs": (WIDE.swaplevel(axis=1).sort_index(axis=1).to_excel, BOTH),
+    "sites over cells": (LONG.pivot(index="time", columns=["site", "cell"], values="prb").to_excel, ONE),
+    "days over hours": (DAYS.pivot(index="cell", columns=["day", "hour"], values="prb").to_excel, ONE),
+    "a column for each hour": (
+        DAYS.pivot(index=["day", "cell"], columns="hour", values="prb").to_csv(),
+        ONE | {"time": "day"},
+    ),
+    "a site beside times": (LONG.pivot(index=["site", "cell"], columns="time", values="prb").to_csv(), ONE),
+    "a row for each KPI": (LONG.melt(HEADER[:3], var_name="KPI").to_csv(index=False), {"wide": ("KPI",)}),
+    "a second sheet with no header": (workbook([HEADER, *ROWS[:96]], ROWS[96:]), {}),
+    "CSV in one column": (workbook([[line] for line in CSV.splitlines()]), {}),
+    "each line in quotes": ("".join(f'"{line}"\n' for line in CSV.splitlines()), {}),
+    "header as a comment": ("# exported\n#" + CSV, {}),
+    "bzip2": (bz2.compress(CSV.encode()), {}),
+    "xz": (lzma.compress(CSV.encode()), {}),
+    "zip with an index": (archive, {}),
+    "a folder for each day": (folders, {}),
+}
+
+
+@pytest.mark.parametrize("kind", EXPORTS)
+def test_exports_are_read_and_inspected(read, write, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(scratch, "PIECE_ROWS", 100)
+    content, options = EXPORTS[kind]
+    path = tmp_path / "prb.xlsx" if callable(content) else write(content)
+    if callable(content):
+        content(path)
+    found = read(path, **{"load": "users", "bad": "prb > 70"} | options)
+    np.testing.assert_array_equal(found.labels, PRB > 70)
+    assert found.loads is None or np.allclose(found.loads, USERS)
+    for each in (found, inspect_exports(path).observations):
+        assert (each.cells, each.times.tolist()) == (CELLS, TIMES.tolist())
+
+
+def test_a_name_under_two_groups_is_not_guessed(read, tmp_path):
+    EXPORTS["groups above ids"][0](tmp_path / "k.xlsx")
+    with pytest.raises(InputError, match=r'nearest is "[UD]L prb"'):
+        read(tmp_path / "k.xlsx", bad="prb > 70")
+
+
+def test_the_commas_of_a_copy_settle_no_decimal_mark(read):
+    page = pd.DataFrame({"time": [1, 2], "cell": "A", "x": ["1.234", "987"]}).to_html(index=False)
+    with pytest.raises(InputError, match="--decimal"):
+        read(page)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda t: f"{t:%F} {'오전' if t.hour < 12 else '오후'} {t:%I:%M:%S}",
+        lambda t: f"{t.year}/{t.month}/{t.day} {'上午' if t.hour < 12 else '下午'} {t:%I:%M}",
+        lambda t: f"{t:%d/%m/%Y %I:%M} {'a. m.' if t.hour < 12 else 'p. m.'}",
+        lambda t: f"{t:%d}. März {t:%Y, %H:%M} Uhr",
+        lambda t: f"{t:%d}.мар.{t:%Y %H:%M} MSK",
+        lambda t: f"{t:%d.%m.%Y} klo {t.hour}.00",
+        lambda t: f"{t:%FT%R}+01:00[Europe/Berlin]",
+        lambda t: f"{t:%F %R} (UTC+01:00)",
+        lambda t: f"{t:%F %R} - {t + timedelta(hours=1):%F %R}",
+        lambda t: f"{t:%F %T}-{t + timedelta(hours=1):%T}",
+        lambda t: f"\u200f{t:%d}\u200f/{t:%m}\u200f/{t:%Y %R}",
+    ],
+)
+def test_times_in_other_locales(read, spell):
+    frame = pl.DataFrame({"time": list(map(spell, TIMES)), "cell": "A", "x": range(48)})
+    found = read(frame, load="x")
+    assert (found.times.tolist(), found.loads.ravel().tolist()) == (TIMES.tolist(), list(range(48)))
+
+
+def test_months_in_other_languages(read):
+    for names in (
+        "janv févr mars avr mai juin juil août sept oct nov déc",
+        "ene feb mar abr may jun jul ago sep oct nov dic",
+        "gen feb mar apr mag giu lug ago set ott nov dic",
+        "Jan Feb Mrz Apr Mai Jun Jul Aug Sep Okt Nov Dez",
+        "янв фев мар апр мая июн июл авг сен окт ноя дек",
+    ):
+        frame = pl.DataFrame({"time": [f"5 {n} 2026" for n in names.split()], "cell": "A", "x": range(12)})
+        found = read(frame, load="x")
+        assert [time.month for time in found.times.tolist()] == (found.loads.ravel() + 1).tolist()
+        assert len(found.times) == 12
+
+
+def week_of(values):
+    times = pd.date_range("2026-04-13", periods=168, freq="h")
+    return pd.DataFrame({"time": times.repeat(5), "cell": list("ABCDE") * 168, "x": values.ravel()})
+
+
+WEEK, HOURS = np.random.default_rng(1).uniform(5, 95, (168, 5)), np.arange(168)[:, None]
+
+
+@pytest.mark.parametrize("factor", [0.01, 1024])
+@pytest.mark.parametrize("order", ["time", "cell"])
+def test_a_change_of_unit_within_a_file_is_refused_until_the_rule_converts(read, factor, order):
+    rows = week_of(np.where(HOURS < 96, WEEK, WEEK * factor)).sort_values(order)
+    with pytest.raises(InputError, match=r"before 2026-04-17 00:00.*two units"):
+        read(rows)
+    rule = f"case when time < '2026-04-17' then x else x / {factor} end > 70"
+    for inputs in (rows, [part for _, part in rows.groupby(rows.time < "2026-04-17")]):
+        np.testing.assert_array_equal(read(inputs, bad=rule).labels, WEEK > 70)
+    assert read(rows, where="time < '2026-04-17'").labels.shape == (96, 5)
+
+
+@pytest.mark.parametrize("quiet", [HOURS % 24 < 7, HOURS >= 150, (HOURS >= 72) & (HOURS < 120)])
+def test_nights_outages_and_weekends_are_no_change_of_unit(read, quiet):
+    assert read(week_of(np.where(quiet, WEEK / 100, WEEK))).labels.shape == (168, 5)
+
+
+@pytest.mark.parametrize(
+    ("sites", "is_real"),
+    [
+        ("0 0 1 1 2", True),
+        ("0 0", True),
+        ("0 0 S1 S1", False),
+        ("0 0 501470 501470", False),
+        ("0 " * 5 + "1 1", False),
+    ],
+)
+def test_a_site_called_0_is_real_only_among_its_like(sites, is_real):
+    notes = []
+    found = without_false_site(sites.split(), notes)
+    assert found == tuple(site if is_real or site != "0" else None for site in sites.split())
+    assert bool(notes) != is_real
+
+
+def test_totals_are_told_from_cells():
+    assert all(map(is_total, ["Grand Total", "L100 Total", "Gesamtergebnis", "Total général", "Итого"]))
+    assert not any(map(is_total, ["TOTAL_1", "IKEJA TOTAL", "Summer", "L100 Total 2"]))
+
+
+def test_a_large_export_with_a_counter_of_neighbours_is_still_an_export():
+    rows = {"time": np.repeat(TIMES[:3], 1100), "cell": [f"C{n}" for n in range(1100)] * 3}
+    found = inspect_exports(
+        pd.DataFrame(rows | {"HO to neighbours": np.arange(3300) % 50, "lat": 1, "lon": 2})
+    )
+    assert found.observations.labels.shape == (3, 1100) and "time='time'" in repr(found)
+
+
+SITES, LOCAL, PAIRS = [501, 501, 502, 502, 503], [1, 2, 1, 2, 1], [[0, 2], [0, 4], [1, 4], [2, 3]]
+IDS = {
+    "names": [f"L{site}_{local}" for site, local in zip(SITES, LOCAL, strict=True)],
+    "numbers": [256 * site + local for site, local in zip(SITES, LOCAL, strict=True)],
+    "two columns": LOCAL,
+}
+
+
+@pytest.mark.parametrize("kind", IDS)
+def test_matrices_and_lists_with_two_header_rows(read, write, tmp_path, kind):
+    ids = IDS[kind]
+    found = read(
+        pl.DataFrame({"time": 0, "site": SITES, "cell": ids, "x": 1}),
+        cell="site,cell" if ids is LOCAL else "cell",
+    )
+    joined = np.zeros((5, 5), int)
+    joined[tuple(np.transpose(PAIRS))] = 7
+    both = pd.MultiIndex.from_arrays([SITES, ids], names=["site", "cell"])
+    named, plain = pd.DataFrame(joined, both, both), pd.DataFrame(joined, found.cells, found.cells)
+    bare = named.rename_axis(index=[None] * 2, columns=[None] * 2)
+    named.to_excel(tmp_path / "named.xlsx")
+    bare.to_excel(tmp_path / "bare.xlsx")
+    texts = [
+        named.to_csv(),
+        bare.to_csv(),
+        "site,501,501,502,502,503\n" + plain.rename_axis("cell").to_csv(),
+        "Sum of attempts,Column Labels\n" + plain.assign(Total=9).rename_axis("Row Labels").to_csv(),
+        "Source,,Target,\nSite,Cell,Site,Cell\n"
+        + "".join(f"{SITES[a]},{ids[a]},{SITES[b]},{ids[b]}\n" for a, b in PAIRS),
+        "NE,Relation,Attempts\n"
+        + "".join(
+            f'X,"Local cell name={found.cells[a]}, MCC=244, Target Cell Name={found.cells[b]}",5\n'
+            for a, b in PAIRS
+        ),
+    ]
+    for path in [*tmp_path.glob("*.xlsx"), *(write(text, f"{n}.csv") for n, text in enumerate(texts))]:
+        assert sorted(read_network(found, neighbours_file=path)[0].edges.tolist()) == PAIRS, path.name
+
+
+def test_a_short_list_is_no_matrix_and_blank_weights_pick_nothing(read, write):
+    found = read("time,cell,x\n0,A,1\n0,B,1\n0,C,1\n")
+    listed = write("cell,nbr1,nbr2\nZ,A,B\nA,B,C\nB,A,C\n", "n.csv")
+    assert read_network(found, neighbours_file=listed)[0].n_edges == 3
+    with pytest.raises(InputError, match="weight above zero"):
+        read_network(found, neighbours_file=write("from,to,attempts\nA,B,\n", "n.csv"), strongest=1)
