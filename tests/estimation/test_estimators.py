@@ -7,6 +7,7 @@ from estimation.synthetic import draw, enumerated_fit, packed, slow_pseudo_fit
 from sklearn.linear_model import LogisticRegression
 
 from cellfield import Model, Network, fit
+from cellfield.estimation import numbering
 from cellfield.estimation.full import maximise
 from cellfield.estimation.kernels import MAX_LOGIT, precise_exp
 from cellfield.vectors.simd import WIDTH, load, store
@@ -121,3 +122,20 @@ def test_the_number_of_threads_changes_nothing():
         assert fit(*data).coupling == many
     finally:
         numba.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(("structure", "n_states"), [("edge", 2), ("node", 3), ("uniform", 3)])
+def test_renumbering_a_large_network_changes_nothing(monkeypatch, structure, n_states):
+    rng = np.random.default_rng(0)
+    network, loads = Network.random(40, 4), rng.random((300, 40)) * rng.uniform(1, 2, 40)
+    truth = Model(
+        network, rng.uniform(0, 0.4, network.n_edges), rng.uniform(0, 2, 40), 0.8, n_states=n_states
+    )
+    states = truth.sample(loads)
+    plain = fit(network, states, loads, structure=structure, method="pseudo")
+    monkeypatch.setattr(numbering, "CACHED_NODES", 10)
+    renumbered = fit(network, states, loads, structure=structure, method="pseudo")
+    assert renumbered.model.network is network is renumbered.plausible_models(1)[0].network
+    for name in ("coupling", "sensitivity", "intercept", "typical_load"):
+        np.testing.assert_allclose(getattr(renumbered.model, name), getattr(plain.model, name), atol=1e-5)
+    np.testing.assert_allclose(renumbered.ratio_r, plain.ratio_r, rtol=1e-4)

@@ -15,6 +15,7 @@ from cellfield.estimation.full import full_where_it_helps, maximise
 from cellfield.estimation.history import History
 from cellfield.estimation.holdout import MIN_SNAPSHOTS
 from cellfield.estimation.inputs import in_time_order
+from cellfield.estimation.numbering import Numbering
 from cellfield.estimation.result import Fit
 from cellfield.estimation.selection import Trial, choose_terms
 from cellfield.estimation.settling import settle
@@ -59,7 +60,8 @@ def fit(
     """
     check_choice("structure", structure, "auto", *STRUCTURES)
     check_choice("method", method, "auto", "pseudo", "full")
-    history, values, order = checked_history(as_network(network), states, loads, times, structure == "auto")
+    numbering = Numbering.of(as_network(network))
+    history, values, order = checked_history(numbering, states, loads, times, structure == "auto")
     draw_first(history, seed)
 
     possible = possible_terms(history)
@@ -82,23 +84,23 @@ def fit(
         full = maximise(solution, seed)
     if progress:
         progress(1.0)
-    return Fit(full or solution, "full" if full else "pseudo", trials, order, seed)
+    return Fit(full or solution, "full" if full else "pseudo", trials, order, numbering, seed)
 
 
 def checked_history(
-    network: Network,
+    numbering: Numbering,
     states: ArrayLike | Slabs,
     loads: ArrayLike | Slabs | None,
     times: ArrayLike | None,
     holds_out: bool,
 ) -> tuple[History, Slabs | None, Ints]:
     """The history in order of time, its (T, N) loads, and the user's row for each of its snapshots."""
-    labels, values, order = in_time_order(network, states, loads, times)
+    labels, values, order = in_time_order(numbering.given, states, loads, times)
     if values is not None:
         values, dropped = drop_wild_loads(values)
         if dropped:
             warnings.warn(dropped, CellfieldWarning, stacklevel=3)
-    history = History.build(network, labels, values)
+    history = History.build(numbering.network, labels, values, numbering.nodes)
     _check_fittable(history, holds_out)
     return history, values, order
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.compute import kernel
+from cellfield.estimation.numbering import in_order
 from cellfield.model import LoadTransform
 from cellfield.model.gibbs import LANES
 from cellfield.network import Network
@@ -91,23 +92,26 @@ class History:
     rows: list[slice]
     scale: LoadScale
     node_mean_loads: Floats
+    _nodes: Ints | None
     _blocks: Parts[Block]
     _draws: _Draws
 
     @classmethod
-    def build(cls, network: Network, labels: Slabs, loads: Slabs | None) -> "History":
-        """From (T, N) labels with -1 unknown, and (T, N) loads with NaN unknown."""
+    def build(
+        cls, network: Network, labels: Slabs, loads: Slabs | None, nodes: Ints | None = None
+    ) -> "History":
+        """From (T, N) labels with -1 unknown and loads with NaN unknown, whose columns `nodes` reorders."""
         rows, n_states = _block_rows(*labels.shape), max(int(max(labels.parts.each(np.max))) + 1, 2)
-        blocks = labels.cut(rows).map(_without_loads, rows)
+        blocks = labels.cut(rows).map(lambda own, run: _without_loads(in_order(own, nodes), run), rows)
         nothing = LoadScale(LoadTransform(), 0.0, 1.0, False)
-        bare = cls(network, n_states, rows, nothing, np.zeros(network.n_nodes), blocks, _Draws())
+        bare = cls(network, n_states, rows, nothing, np.zeros(network.n_nodes), nodes, blocks, _Draws())
         return bare.with_loads(loads, LoadTransform())
 
     def with_loads(self, loads: Slabs | None, transform: LoadTransform) -> "History":
         """The same states, draws of unknown ones included, beside loads on another scale."""
         scale = self.scale if loads is None else _load_scale(loads, transform)
         values = [None] * len(self.rows) if loads is None else loads.cut(self.rows)
-        blocks = self._blocks.map(lambda block, own: _with_loads(block, own, scale), values)
+        blocks = self._blocks.map(partial(_with_loads, scale, self._nodes), values)
         counts, sums = blocks.total(lambda block: block.load_sums)
         means = sums / np.maximum(counts, 1)
         if counts.min() < self.n_snapshots:
@@ -230,9 +234,13 @@ def _without_loads(labels: Ints, rows: slice) -> Block:
     return Block(rows, copies, known, known, np.empty(0), known, np.empty(0))
 
 
-def _with_loads(block: Block, loads: Floats | None, scale: LoadScale) -> Block:
+def _with_loads(scale: LoadScale, nodes: Ints | None, block: Block, loads: Floats | None) -> Block:
     stored, known = np.zeros(block.labels.shape, dtype=np.float32), np.zeros(block.labels.shape, dtype=bool)
-    values = np.zeros((block.length, len(stored)), np.float32) if loads is None else scale.transform(loads)
+    values = (
+        np.zeros((block.length, len(stored)), np.float32)
+        if loads is None
+        else scale.transform(in_order(loads, nodes))
+    )
     sums = np.empty((2, len(stored)))
     _store_loads(np.ascontiguousarray(values), scale.centre, 1 / scale.spread, stored, known, sums)
     return replace(block, scored=known & block.state_known, loads=stored, load_known=known, load_sums=sums)

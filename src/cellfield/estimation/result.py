@@ -16,6 +16,7 @@ from cellfield.estimation.full import full_uncertainty, maximise
 from cellfield.estimation.history import Block
 from cellfield.estimation.holdout import MIN_SNAPSHOTS, CrossFit
 from cellfield.estimation.intervals import Uncertainty, pseudo_uncertainty
+from cellfield.estimation.numbering import Numbering
 from cellfield.estimation.selection import Trial
 from cellfield.estimation.solution import Solution
 from cellfield.estimation.terms import Term
@@ -40,9 +41,16 @@ class Fit:
     """
 
     def __init__(
-        self, solution: Solution, method: str, trials: tuple[Trial, ...], order: Ints, seed: int
+        self,
+        solution: Solution,
+        method: str,
+        trials: tuple[Trial, ...],
+        order: Ints,
+        numbering: Numbering,
+        seed: int,
     ) -> None:
-        self.model: Model = solution.model()
+        self.model: Model = numbering.restored(solution.model())
+        self._numbering = numbering
         self.method = method
         self.trials = trials
         self._solution, self._design, self._order, self._seed = solution, solution.design, order, seed
@@ -117,7 +125,7 @@ class Fit:
         It leaves out the coupling and the sensitivity and depends on the load's unit: prefer intervals.
         It is NaN without a threshold, and for more than two states.
         """
-        history, threshold = self._design.history, np.reshape(self.model.threshold, (-1, 1))
+        history, threshold = self._design.history, np.reshape(self._solution.model().threshold, (-1, 1))
         if history.n_states > 2 or Term.LOAD not in self._design.terms:
             return math.nan
 
@@ -178,7 +186,8 @@ class Fit:
         """Models whose parameters are drawn from the fit's uncertainty."""
         rng, solution = generator(seed), self._solution
         errors = (self._uncertainty.draw(rng) for _ in range(count))
-        return [replace(solution, parameters=solution.parameters + error).model() for error in errors]
+        models = (replace(solution, parameters=solution.parameters + error).model() for error in errors)
+        return [self._numbering.restored(model) for model in models]
 
     def table(self) -> "pl.DataFrame":
         """A row for each network-wide `parameter`, with the fields of its `Estimate`."""

@@ -19,6 +19,7 @@ from cellfield.compute import one_blas_thread
 from cellfield.errors import InputError
 from cellfield.estimation.design import Design
 from cellfield.estimation.fitting import checked_history, possible_terms
+from cellfield.estimation.numbering import Numbering
 from cellfield.estimation.pairs import Residuals
 from cellfield.estimation.pseudo import curvature_at, total_sums
 from cellfield.estimation.selection import choose_terms
@@ -63,7 +64,7 @@ def learn_network(
         names = [str(column) for column in states.columns]
     empty = Network.from_edges(np.empty((0, 2), int), shape[1], names=names, positions_m=positions_m)
     near = _near_pairs(empty)
-    history, values, _ = checked_history(empty, states, loads, times, holds_out=True)
+    history, values, _ = checked_history(Numbering(empty, empty), states, loads, times, holds_out=True)
     solution, _ = choose_terms(history, values, possible_terms(history), seed, lambda share: None)
     history = solution.design.history
     terms = solution.design.terms | Term.SHOCK | Term.NODE_INTERCEPT
