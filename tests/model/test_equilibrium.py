@@ -176,3 +176,26 @@ def test_pinned_domains_of_a_geometric_network(coupling, spread):
     fields = np.random.default_rng(0).uniform(-spread, spread, (600, 1))
     truth = Elimination(network).moments(coupling, fields[None]).marginals[0, :, 1]
     assert_means_match(sampler_draws(network, coupling, fields, 192), truth)
+
+
+@pytest.mark.parametrize(("n_states", "negative_share"), [(2, 0), (2, 0.1), (3, 0)])
+def test_slow_regions_are_cut_out_without_bias(n_states, negative_share, monkeypatch):
+    # Tight groups hang on a weak chain. A short past cannot choose between their deep states.
+    monkeypatch.setattr(equilibrium, "_EPOCHS", (4, 8))
+    monkeypatch.setattr(equilibrium, "_LONGEST", 4)
+    sizes, strong = [], Sampler._draw_strong
+    monkeypatch.setattr(
+        Sampler,
+        "_draw_strong",
+        lambda self, fields, *rest: sizes.append(len(fields)) or strong(self, fields, *rest),
+    )
+    rng, chain = np.random.default_rng(0), Network.square(1, 600).edges
+    groups = [np.append(clique(5).edges + 600 + 5 * n, [[60 * n, 600 + 5 * n]], axis=0) for n in range(10)]
+    network = Network.from_edges(np.concatenate([chain, *groups]), 650)
+    coupling = np.append(np.where(rng.random(599) < negative_share, -0.1, 0.1), np.full(110, 0.7))
+    fields = rng.normal(0, 0.2, (650, n_states - 1))
+    truth = Elimination(network, n_states).moments(coupling, fields[None])
+    labels = sampler_draws(network, coupling, fields, 320)
+    assert 50 <= max(sizes) < 400
+    assert_means_match(labels == 0, truth.marginals[0, :, 0])
+    assert_means_match(labels[:, network.edges[:, 0]] == labels[:, network.edges[:, 1]], truth.agreement[0])

@@ -67,7 +67,8 @@ def test_a_wide_network_is_refused(network):
 
 
 def test_renumbering_a_large_network_changes_nothing(monkeypatch):
-    monkeypatch.setattr("cellfield.model.engine._CACHED_NODES", 0)
+    for module in ("engine", "pieces"):
+        monkeypatch.setattr(f"cellfield.model.{module}.CACHED_NODES", 0)
     network, coupling, fields = random_case(3, 3)
     engine, truth = Engine(network, coupling, 3, {5: 2}), Enumeration(network, coupling, fields, {5: 2})
     assert engine.log_partition(fields[None]) == pytest.approx([truth.log_z])

@@ -94,21 +94,16 @@ def test_mean_field_is_exact_on_a_tree(n_states):
     rng = np.random.default_rng(0)
     network = Network.from_edges([(node, rng.integers(node)) for node in range(1, 8)], 8)
     coupling, fields = rng.normal(size=7), rng.normal(size=(8, n_states - 1))
-    marginals = Engine(network, coupling, n_states, {4: 1}).mean_field(fields[None])[0]
+    marginals = Engine(network, coupling, n_states, {4: 1}).marginals(fields[None], method="mean_field")[0]
     np.testing.assert_allclose(marginals, Enumeration(network, coupling, fields, {4: 1}).marginals, atol=2e-4)
 
 
-def test_mean_field_follows_both_branches_of_the_bethe_solution():
-    engine, fields = Engine(Network.square(8, 8, periodic=True), 0.5), np.zeros((1, 64, 1))
-    message = brentq(lambda u: u - np.arctanh(np.tanh(0.5) * np.tanh(3 * u)), 0.01, 1)
-    upper = engine.mean_field(fields, "bad")
-    np.testing.assert_allclose(upper[..., 1], expit(8 * message), atol=1e-4)
-    np.testing.assert_allclose(engine.mean_field(fields, "good")[..., 0], expit(8 * message), atol=1e-4)
-    assert (
-        engine.mean_field(fields - 0.05, upper)[..., 1].min()
-        > 0.9
-        > engine.mean_field(fields - 0.05)[..., 1].max()
-    )
+@pytest.mark.parametrize("sign", [1, -1])
+def test_mean_field_finds_the_bethe_solution(sign):
+    model = Model(Network.square(8, 8, periodic=True), 0.5, 1)
+    message = brentq(lambda u: u - np.arctanh(np.tanh(0.5) * np.tanh(0.01 + 3 * u)), 0.01, 1)
+    found = model.bad_probability(np.full(64, sign * 0.01), "mean_field")
+    np.testing.assert_allclose(found, expit(sign * (0.02 + 8 * message)), atol=1e-4)
 
 
 @pytest.mark.parametrize(("n_states", "shock_sd"), [(2, 0), (3, 0), (2, 0.2)])

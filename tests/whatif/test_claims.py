@@ -9,8 +9,8 @@ from scipy.special import expit
 
 import cellfield
 from cellfield import InputError, Model, Network, fit
-from cellfield.whatif import Refusal
 from cellfield.slabs import Slabs
+from cellfield.whatif import Refusal
 from cellfield.whatif.reference import busy_hour
 
 LOADS = daily_loads(720, 64)

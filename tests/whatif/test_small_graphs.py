@@ -146,3 +146,12 @@ def test_the_screen_is_exact_on_a_short_tree():
     rises, _ = Screen(Hours(model, loads[None], np.ones(5, bool), True, 0)).rises(np.ones((1, 1)))
     truth = model.bad_probability(loads + np.eye(5)).sum(axis=1) - model.bad_probability(loads).sum()
     np.testing.assert_allclose(rises, truth, rtol=2e-3)
+
+
+def test_the_loops_convert_to_a_table():
+    tipping = cellfield.stress(Model(Network.square(3, 3), 0.2, 1.0, 1.2), np.ones(9)).tipping
+    slowest = tipping.table.filter(sweeps=1000)
+    np.testing.assert_array_equal(slowest["growth"], tipping.growth)
+    np.testing.assert_array_equal(slowest["falling"], tipping.loops[-1].falling)
+    assert len(tipping.table) == 3 * len(slowest)
+    assert "array" not in repr(tipping)

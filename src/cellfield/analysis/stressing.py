@@ -18,9 +18,9 @@ from cellfield.estimation.inputs import as_labels, as_times
 from cellfield.model import Model
 from cellfield.model.loads import load_rows
 from cellfield.network import Network
+from cellfield.slabs import Slabs
 from cellfield.tables.coordinates import projected
 from cellfield.tables.growths import read_growths
-from cellfield.slabs import Slabs
 from cellfield.whatif import Basis, Questions, Refusal, basis_of, study
 from cellfield.wild_loads import drop_wild_loads
 

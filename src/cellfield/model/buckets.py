@@ -31,6 +31,7 @@ class Tables(NamedTuple):
 
 
 def lay_out(network: Network, buckets: list[Bucket], n_states: int) -> Tables:
+    """The tables for summing out the nodes in the order of these buckets."""
     patterns: list[Ints] = [np.empty(0, np.int64)]
     places: dict[tuple[int, ...], int] = {}
     pattern_starts = [0]

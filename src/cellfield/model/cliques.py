@@ -38,6 +38,7 @@ class Cliques:
         return np.minimum(result, 1, out=result)
 
     def draw(self, fields: Floats, rng: np.random.Generator) -> Ints:
+        """(n, lanes) int8 labels from float32 (n, 1, lanes) fields."""
         result = np.empty_like(fields)
         _solve(self._starts, self._values, fields, rng.logistic(size=fields.shape[::2]), result)
         return result[:, 0].astype(np.int8)

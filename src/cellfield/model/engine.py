@@ -16,15 +16,12 @@ from cellfield.model.equilibrium import Sampler
 from cellfield.model.exact import Elimination, Solver
 from cellfield.model.gibbs import Couplings, sweep
 from cellfield.model.mean_field import BeliefPropagation
-from cellfield.model.pieces import Piece, band_order
+from cellfield.model.pieces import CACHED_NODES, Piece, for_sweeps
 from cellfield.model.shock import integrate_shock, over_shock
 from cellfield.network import Network
 from cellfield.seeds import Seed, generator, seed_words
 from cellfield.vectors.simd import WIDTH
 from cellfield.vectors.vector_math import new_streams
-
-# A larger network outgrows the cache, and runs several times faster with neighbours numbered alike.
-_CACHED_NODES = 20_000
 
 
 class _Parts(NamedTuple):
@@ -51,12 +48,10 @@ class Engine:
         self._held_labels = np.zeros(network.n_nodes, np.int8)
         self._free: Any = slice(None)
         self._border: Floats | None = None
-        large = network.n_nodes > _CACHED_NODES
-        if held or large:
+        if held or network.n_nodes > CACHED_NODES:
             held = held or {}
             self._held_labels[list(held)] = list(held.values())
-            nodes = band_order(network) if large else np.arange(network.n_nodes)
-            piece = Piece(self._whole, nodes[~np.isin(nodes, list(held))])
+            piece = for_sweeps(self._whole, ~np.isin(np.arange(network.n_nodes), list(held)))
             self._free, self._couplings = piece.nodes, piece.couplings
             self._border = piece.border_fields(self._held_labels, n_states)
         self._n_free = self._couplings.network.n_nodes
@@ -152,7 +147,7 @@ class Engine:
             own = self._own(fields[rows])
             part: Floats = np.empty((*own.shape[:2], self.n_states))
             if method == "mean_field":
-                part = self._propagation.over_shock(own, shock_sd)
+                part = self._propagation.marginals(own, shock_sd)
             if solver:
                 part = over_shock(solver.marginals, own, shock_sd, float, 1e-3, halvings=6)
             if cliques:
@@ -166,30 +161,6 @@ class Engine:
         lanes_per_row = CHAINS if sampler else WIDTH if shock_sd else 1
         size = block_rows(self._n_free, lanes_per_row)
         self._for_blocks(work, len(fields), max(size, WIDTH) if method == "mean_field" else size)
-        return result
-
-    def mean_field(self, fields: FieldRows, start: str | Floats = "neutral") -> Floats:
-        """(T, N, q) marginals by belief propagation, with no shock.
-
-        Args:
-            start: "good" or "bad" for either branch of a hysteresis loop, "neutral", or earlier marginals as
-                (N, q) or (T, N, q) to follow the branch that they are on.
-        """
-        result = self._held_marginals(len(fields), np.asarray)
-        if isinstance(start, str):
-            check_choice("start", start, "neutral", "good", "bad")
-            first = {"good": np.eye(self.n_states)[0], "bad": np.eye(self.n_states)[-1]}.get(start)
-        else:
-            first = start
-
-        def work(rows: slice) -> None:
-            own = self._own(fields[rows])
-            guess = (
-                None if first is None else as_lanes(np.broadcast_to(first, result.shape)[rows, self._free])
-            )
-            result[rows, self._free] = as_rows(self._propagation.marginals(as_lanes(own), guess), len(own))
-
-        self._for_blocks(work, len(fields), block_rows(self._n_free))
         return result
 
     def log_partition(self, fields: Floats) -> Floats:
@@ -215,7 +186,7 @@ class Engine:
         couplings, coupled = self._couplings, self._couplings.values != 0
         if not coupled.all():
             network = Network(couplings.network.edges[coupled], couplings.network.names)
-            couplings = Couplings(network, couplings.values[coupled])
+            couplings = Couplings(network, couplings.values[coupled], couplings.in_turn)
         budget = max(min(2**19 / self._n_free, 1024), 24, self.n_states**2)
         plan = Elimination(couplings.network, self.n_states, budget)
         left, cliques = ~plan.covered, None
@@ -224,7 +195,9 @@ class Engine:
         if left.all():
             return _Parts(sampler=Sampler(couplings, self.n_states))
         wide = np.flatnonzero(left)
-        sampler = Sampler(Piece(couplings, wide).couplings, self.n_states) if len(wide) else None
+        sampler = (
+            Sampler(Piece(couplings, wide, couplings.in_turn).couplings, self.n_states) if len(wide) else None
+        )
         return _Parts(Solver(plan, couplings) if plan.entries else None, cliques, sampler, wide)
 
     def _own(self, fields: Floats) -> Floats:

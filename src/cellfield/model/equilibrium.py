@@ -1,6 +1,7 @@
 """Equilibrium draws at any coupling, by the cheapest sampler that can vouch for its result.
 
-1. Coupling from the past, which is exact, wherever Gibbs chains forget their start.
+1. Coupling from the past, which is exact, wherever Gibbs chains forget their start. If only some regions
+   remember it, they are cut out and go through all of this on their own, with a longer past.
 2. Cluster moves, once chains from three different starts agree.
 3. Exact updates of patches, where domains are pinned, until opposite starts become one chain.
 4. Elimination or tempering, on the regions that are still in doubt.
@@ -30,21 +31,25 @@ from cellfield.vectors.vector_math import new_streams
 
 # Sweeps in each stretch of the past, the latest first.
 _EPOCHS = (16, 32, 80, 192)
+# Regions with up to this share of the nodes are cut out. Their past is so many times longer, up to a limit.
+_MOST_CUT_OUT, _LONGER, _LONGEST = 0.6, 4, 64
 # Cluster steps over which the three starts are compared.
 _WINDOWS = (24, 72, 216, 648)
 # A gap this wide between the starts is a pinned domain, and not noise.
 _FROZEN_GAP = 0.85
 # Up to the first size tempering is as cheap as cluster moves; up to the second it can take the whole network.
 _SMALL_NODES, _MEDIUM_NODES = 64, 500
+# Hops that keep a fixed border from remembering the state in which a region stuck.
+_MARGIN = 2
 # Elimination beats tempering up to this many entries for each node.
 _ENTRIES_PER_NODE = 4096
 
 
 class Sampler:
-    """Draws for float32 (N, q - 1, lanes) blocks of step fields."""
+    """Draws for float32 (N, q - 1, lanes) blocks of step fields. `patience` lengthens the past."""
 
-    def __init__(self, couplings: Couplings, n_states: int) -> None:
-        self.couplings, self.n_states = couplings, n_states
+    def __init__(self, couplings: Couplings, n_states: int, patience: int = 1) -> None:
+        self.couplings, self.n_states, self._patience = couplings, n_states, patience
         self.patches = Patches(couplings, n_states)
 
     def draw(self, fields: Floats, n_lanes: int, rng: np.random.Generator) -> Ints:
@@ -55,7 +60,8 @@ class Sampler:
         def advance(start: Ints, lanes: Ints, depth: int) -> None:
             own = fields if len(lanes) == fields.shape[2] else take_lanes(fields, lanes)
             for epoch in reversed(range(depth)):
-                sweep_bounds(self.couplings, own, start, _EPOCHS[epoch], take_lanes(past[epoch], lanes))
+                sweeps = _EPOCHS[epoch] * self._patience
+                sweep_bounds(self.couplings, own, start, sweeps, take_lanes(past[epoch], lanes))
             labels[:, lanes] = start[:, : len(lanes)]
 
         pending, unknown_before = np.arange(n_lanes), np.inf
@@ -70,7 +76,33 @@ class Sampler:
             unknown_before = int(np.count_nonzero(unknown))
         # Simply replacing these lanes would favour states that are quick to reach. An equilibrium draw that
         # goes through the same past is unbiased, and is what the other lanes would have given too.
-        advance(self._draw_strong(take_lanes(fields, pending), len(pending), rng), pending, len(_EPOCHS))
+        own = take_lanes(fields, pending)
+        start = self._draw_locally(own, len(pending), unknown.any(axis=1), rng)
+        advance(self._draw_strong(own, len(pending), rng) if start is None else start, pending, len(_EPOCHS))
+        return labels
+
+    def _draw_locally(
+        self, fields: Floats, n_lanes: int, slow: Bools, rng: np.random.Generator
+    ) -> Ints | None:
+        """A draw that needs more than sweeps only around some `slow` nodes; None if they are widespread.
+
+        The slow nodes come from other random numbers, so they are redrawn whichever state they are in here.
+        """
+        network = self.couplings.network
+        if network.n_nodes <= _MEDIUM_NODES or widen(network, slow, _MARGIN).mean() > _MOST_CUT_OUT:
+            return None
+        labels: Ints = np.full(fields.shape[::2], UNKNOWN, np.int8)
+        sweep_bounds(
+            self.couplings, fields, labels, sum(_EPOCHS) * self._patience, new_streams(rng, labels.shape[1])
+        )
+        region = widen(network, slow | (labels[:, :n_lanes] == UNKNOWN).any(axis=1), _MARGIN)
+        if region.all():
+            return None
+        piece = Piece(self.couplings, np.flatnonzero(region))
+        given_rest = (fields[region] + piece.border_fields(labels, self.n_states)).astype(np.float32)
+        sampler = Sampler(piece.couplings, self.n_states, self._patience * _LONGER)
+        draw = sampler.draw if self._patience < _LONGEST else sampler._draw_strong
+        labels[region] = draw(given_rest, n_lanes, rng)
         return labels
 
     def _draw_strong(self, fields: Floats, n_lanes: int, rng: np.random.Generator) -> Ints:
@@ -161,8 +193,7 @@ class Sampler:
     def _redraw(self, fields: Floats, labels: Ints, stuck: Bools, rng: np.random.Generator) -> bool:
         """Draw the stuck regions of one snapshot anew, given the rest. False if they are not local."""
         network = self.couplings.network
-        # The margin keeps the fixed border from remembering the state in which the region stuck.
-        parts = components(network, widen(network, stuck, 2))
+        parts = components(network, widen(network, stuck, _MARGIN))
         if max(map(len, parts)) > network.n_nodes / 2:
             return False
         for nodes in parts:

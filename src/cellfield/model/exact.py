@@ -58,9 +58,11 @@ class Elimination:
 
     @cached_property
     def tables(self) -> buckets.Tables:
+        """The plan in the form that kernels take."""
         return buckets.lay_out(self.network, self._buckets, self.n_states)
 
     def require_affordable(self) -> None:
+        """Raise `InputError` unless the plan covers every node."""
         if not self.affordable:
             raise InputError(
                 f"{self.network} is too wide for exact inference with {self.n_states} states. That suits "
@@ -127,6 +129,7 @@ class Solver:
             np.exp(self._weights, out=self._weights)
 
     def log_partition(self, fields: Floats) -> Floats:
+        """(lanes,) log Z."""
         return self._sum_out(fields, lambda *_: None)
 
     def moments(self, fields: Floats) -> Moments:
@@ -144,9 +147,11 @@ class Solver:
         )
 
     def marginals(self, fields: Floats) -> Floats:
+        """(N, q, lanes) the probability of each label."""
         return self.moments(fields).marginals
 
     def draw(self, fields: Floats, rng: np.random.Generator) -> Ints:
+        """(N, lanes) int8 labels, an exact draw in each lane."""
         labels = np.zeros(fields.shape[::2], np.int8)
 
         def draw(lane: int, values: Floats, _: Floats) -> None:

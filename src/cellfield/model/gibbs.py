@@ -51,23 +51,23 @@ class Schedule(NamedTuple):
 
 
 class Couplings:
-    """A network with a coupling J (a scalar or (E,)), laid out for the kernels."""
+    """A network with a coupling J (a scalar or (E,)), laid out for the kernels.
 
-    def __init__(self, network: Network, coupling: ArrayLike) -> None:
-        self.network = network
+    `in_turn` says that the nodes are numbered in a good `turn_order` already.
+    """
+
+    def __init__(self, network: Network, coupling: ArrayLike, in_turn: bool = False) -> None:
+        self.network, self.in_turn = network, in_turn
         self.values: Floats = np.broadcast_to(np.asarray(coupling, dtype=float), network.n_edges).copy()
 
     @cached_property
     def schedule(self) -> Schedule:
-        return self.scheduled(np.arange(self.network.n_nodes) // _STRETCH)
+        """The schedule of a sweep."""
+        return self.scheduled(self.turns if self.in_turn else turn_order(self.network.degrees))
 
-    def scheduled(self, stretches: Ints) -> Schedule:
-        """A schedule that finishes each stretch of nodes, (N,) numbers, before it starts the next."""
-        network, adjacency = self.network, self.network.adjacency
-        # Equal degrees in a row make branches predictable, and a shuffle keeps an update from waiting for
-        # the one before it.
-        numbers = np.arange(network.n_nodes)
-        nodes = np.lexsort((numbers * 0.6180339887 % 1, network.degrees, stretches))
+    def scheduled(self, nodes: Ints) -> Schedule:
+        """The schedule that takes the nodes in this order."""
+        adjacency = self.network.adjacency
         starts, slots = gather_slots(adjacency.starts, nodes)
         weights = 2 * self.values[adjacency.edges[slots]]
         return Schedule(
@@ -75,7 +75,7 @@ class Couplings:
             starts.astype(np.uint32),
             adjacency.nodes[slots].astype(np.uint32),
             weights.astype(np.float32),
-            np.bincount(np.repeat(numbers, np.diff(starts)), weights, network.n_nodes).astype(np.float32),
+            np.bincount(np.repeat(self.turns, np.diff(starts)), weights, len(nodes)).astype(np.float32),
         )
 
     @cached_property
@@ -84,6 +84,11 @@ class Couplings:
         chances = -np.expm1(-2 * np.abs(self.values)) * (2**32 - 1)
         ends = np.array(self.network.edges, dtype=np.uint32, order="C")
         return ends, (self.values < 0).astype(np.uint8), chances.astype(np.uint32)
+
+    @cached_property
+    def repels(self) -> bool:
+        """Whether any coupling is below zero."""
+        return bool((self.values < 0).any())
 
     @cached_property
     def suits_tables(self) -> bool:
@@ -95,6 +100,17 @@ class Couplings:
     def turns(self) -> Ints:
         """The turns of one sweep."""
         return np.arange(self.network.n_nodes, dtype=np.uint32)
+
+
+def turn_order(degrees: Ints, stretches: Ints | None = None) -> Ints:
+    """The nodes in an order that updates run fast in, one stretch after another; by default, runs of nodes.
+
+    Equal degrees in a row make branches predictable, and a shuffle keeps an update from waiting for the last.
+    """
+    numbers = np.arange(len(degrees))
+    return np.lexsort(
+        (numbers * 0.6180339887 % 1, degrees, numbers // _STRETCH if stretches is None else stretches)
+    )
 
 
 def gather_slots(starts: Ints, nodes: Ints) -> tuple[Ints, Ints]:
@@ -154,8 +170,21 @@ def sweep(
 
 
 def sweep_bounds(couplings: Couplings, fields: Floats, labels: Ints, sweeps: int, streams: Ints) -> None:
-    """Sweep every chain that fits `labels` at once. A label is `UNKNOWN` where they may disagree."""
-    sweep_any(couplings.schedule, couplings.turns, fields, labels, sweeps, streams, _ALL_FREE, _NO_BETAS)
+    """Sweep every chain that fits `labels` at once. A label is `UNKNOWN` where they may disagree.
+
+    Equal streams give the same sweeps, whatever the labels. The streams are of no further use.
+    """
+    if fields.shape[1] > 1 or couplings.repels:
+        sweep_any(couplings.schedule, couplings.turns, fields, labels, sweeps, streams, _ALL_FREE, _NO_BETAS)
+        return
+    # Updates keep chains in order, so the best and the worst enclose all the others.
+    best, worst = np.maximum(labels, 0), np.abs(labels)
+    chains = [best, worst] if labels.min() == UNKNOWN else [best]
+    for chain in chains:
+        sweep_two_states(
+            couplings.schedule, couplings.turns, fields, chain, sweeps, streams.copy(), _ALL_FREE, _NO_BETAS
+        )
+    labels[:] = 2 * best - chains[-1]
 
 
 def anneal(couplings: Couplings, fields: Floats, labels: Ints, streams: Ints) -> None:

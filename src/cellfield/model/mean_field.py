@@ -12,7 +12,7 @@ import numpy as np
 from cellfield.arrays import Floats, Ints
 from cellfield.compute import kernel
 from cellfield.model.blocks import empty_vectors
-from cellfield.model.gibbs import Couplings
+from cellfield.model.gibbs import Couplings, turn_order
 from cellfield.model.pieces import tiles
 from cellfield.model.shock import over_shock, over_shock_broadly
 from cellfield.vectors.simd import WIDTH, absolute, any_of, convert, load, store, where
@@ -55,13 +55,15 @@ class BeliefPropagation:
         n_nodes, tile_of = couplings.network.n_nodes, tiles(couplings.network, _TILE_NODES)
         # Small components share a tile.
         tile_of = ((np.bincount(tile_of).cumsum() - 1) // _TILE_NODES)[tile_of]
-        nodes, starts, neighbours, weights, _ = couplings.scheduled(tile_of)
+        nodes, starts, neighbours, weights, _ = couplings.scheduled(
+            turn_order(couplings.network.degrees, tile_of)
+        )
         turns, far_turns = np.repeat(np.arange(n_nodes), np.diff(starts)), np.argsort(nodes)[neighbours]
         edges = np.minimum(turns, far_turns) * n_nodes + np.maximum(turns, far_turns)
         twins, far_slots = np.argsort(edges).reshape(-1, 2), np.empty_like(turns)
         far_slots[twins] = twins[:, ::-1]
         weights = weights.clip(-_EDGE_RANGE, _EDGE_RANGE)
-        self._large, damped = n_nodes > _TILE_NODES, bool((weights < 0).any())
+        self._large = n_nodes > _TILE_NODES
         self._plan = _Plan(
             nodes,
             starts.astype(np.int64),
@@ -69,31 +71,23 @@ class BeliefPropagation:
             np.column_stack([far_turns, tile_of[neighbours], far_slots]).astype(np.uint32),
             np.exp(weights),
             int(_PRODUCT_RANGE / np.abs(weights).max(initial=0.1)),
-            damped,
-            (_TOLERANCE_LARGE if self._large else _TOLERANCE) / (2 if damped else 1),
+            couplings.repels,
+            (_TOLERANCE_LARGE if self._large else _TOLERANCE) / (2 if couplings.repels else 1),
         )
 
-    def over_shock(self, fields: Floats, shock_sd: float) -> Floats:
+    def marginals(self, fields: Floats, shock_sd: float) -> Floats:
         """(rows, N, q) marginals from (rows, N, q - 1) step fields, with the shock integrated out."""
         if self._large and shock_sd:
-            return over_shock_broadly(self.marginals, fields, shock_sd)
-        return over_shock(self.marginals, fields, shock_sd, np.float32, 0.01, halvings=3)
+            return over_shock_broadly(self._solve, fields, shock_sd)
+        return over_shock(self._solve, fields, shock_sd, np.float32, 0.01, halvings=3)
 
-    def marginals(self, fields: Floats, start: Floats | None = None) -> Floats:
-        """(N, q, lanes) for float32 (N, q - 1, lanes) step fields, at the fixed point reached from `start`.
-
-        `start` holds probabilities like the result. With none, the first messages carry no information.
-        """
+    def _solve(self, fields: Floats) -> Floats:
+        """(N, q, lanes) for float32 (N, q - 1, lanes) step fields, from blank messages."""
         plan, (n_nodes, steps, lanes) = self._plan, fields.shape
         result = np.empty((n_nodes, steps + 1, lanes), np.float32)
         messages = empty_vectors(len(plan.gains), steps)
         for lane in range(0, lanes, WIDTH):
-            if start is None:
-                messages.fill(1)
-            else:
-                theirs = start[plan.nodes[plan.far[:, 0]], :, lane : lane + WIDTH]
-                weights = 1 - theirs + plan.gains[:, None, None] * theirs
-                messages[:] = weights[:, 1:] / weights[:, :1]
+            messages.fill(1)
             _propagate(plan, fields, lane, messages, (0,) * steps, result)
         return result
 

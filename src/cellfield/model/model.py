@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 
 from cellfield.arrays import Floats, Ints
 from cellfield.errors import InputError, nearest_choice
@@ -288,17 +287,13 @@ class Model:
         slope = np.asarray(self.sensitivity + self.neighbour_sensitivity)
         return slope[:, None] if slope.ndim and self.n_states > 2 else slope
 
-    @cached_property
-    def _neighbour_mean(self) -> sparse.csr_array:
-        degrees = self.network.degrees
-        mean = sparse.diags_array(1 / np.maximum(degrees, 1)) @ self.network.matrix
-        return sparse.csr_array(mean + sparse.diags_array((degrees == 0).astype(float)))
-
     def _fields(self, rows: Floats) -> Floats:
         transformed = self.load_transform(fill_unknown(rows, self.typical_load))
         from_load = self.sensitivity * transformed
         if self.neighbour_sensitivity:
-            from_load += self.neighbour_sensitivity * (self._neighbour_mean @ transformed.T).T
+            degrees = self.network.degrees
+            sums = np.where(degrees, (self.network.matrix @ transformed.T).T, transformed)
+            from_load += self.neighbour_sensitivity / np.maximum(degrees, 1) * sums
         return np.asarray(from_load[:, :, None] + np.reshape(self.intercept, (-1, self.n_states - 1)))
 
     def _shocked(self, rows: Floats, seed: tuple[int, ...]) -> "_FieldRows":

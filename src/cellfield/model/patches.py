@@ -26,6 +26,8 @@ class _Patch(NamedTuple):
 
 
 class Patches:
+    """Works on float32 (N, q - 1, lanes) blocks of step fields. A patch is planned when it is first used."""
+
     def __init__(self, couplings: Couplings, n_states: int) -> None:
         self._couplings, self._n_states = couplings, n_states
         self._built: dict[int, _Patch] = {}
@@ -38,7 +40,7 @@ class Patches:
         """
         shape = fields.shape[::2]
         chains: list[Ints] = [np.zeros(shape, np.int8), np.full(shape, self._n_states - 1, np.int8)]
-        if self._n_states > 2 or (self._couplings.values < 0).any():
+        if self._n_states > 2 or self._couplings.repels:
             chains.append(rng.integers(self._n_states, size=shape, dtype=np.int8))
         visits = np.zeros(self._cores.max() + 1, int)
         history = [np.inf] * 3

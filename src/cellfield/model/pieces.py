@@ -5,9 +5,12 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra, reverse_cuthill_mckee
 
 from cellfield.arrays import Bools, Floats, Ints
-from cellfield.model.gibbs import Couplings, gather_slots
+from cellfield.model.gibbs import Couplings, gather_slots, turn_order
 from cellfield.network import Network
 from cellfield.seeds import generator
+
+# A larger network outgrows the cache, and runs several times faster once it is renumbered.
+CACHED_NODES = 5000
 
 
 def band_order(network: Network) -> Ints:
@@ -55,7 +58,7 @@ def neighbours_of(network: Network, nodes: Ints) -> Ints:
 class Piece:
     """Some `nodes` of a network, renumbered in their order, with the `couplings` among them."""
 
-    def __init__(self, whole: Couplings, nodes: Ints) -> None:
+    def __init__(self, whole: Couplings, nodes: Ints, in_turn: bool = False) -> None:
         network = whole.network
         numbers = np.full(network.n_nodes, -1, np.int32)
         numbers[nodes] = np.arange(len(nodes))
@@ -68,8 +71,8 @@ class Piece:
         inside = ends >= 0
         within, border = inside[:, 0] & inside[:, 1], inside[:, 0] ^ inside[:, 1]
         self.nodes = nodes
-        names = tuple(network.names[node] for node in nodes.tolist())
-        self.couplings = Couplings(Network(ends[within], names), values[within])
+        names = tuple(map(network.names.__getitem__, nodes.tolist()))
+        self.couplings = Couplings(Network(ends[within], names), values[within], in_turn)
         self._outside = edges[border][~inside[border]]
         places = ends[border].max(axis=1), np.arange(len(self._outside))
         self._border = sparse.csr_array((values[border], places), shape=(len(nodes), len(self._outside)))
@@ -79,3 +82,12 @@ class Piece:
         outside = labels[self._outside]
         pulls = [self._border @ (outside == label).astype(float) for label in range(n_states)]
         return np.diff(np.stack(pulls, axis=1), axis=1)
+
+
+def for_sweeps(whole: Couplings, among: Bools | None = None) -> Piece:
+    """All nodes, or those `among` some. Many are renumbered, so that sweeps read memory from end to end."""
+    network = whole.network
+    large = network.n_nodes > CACHED_NODES
+    nodes = band_order(network) if large else np.arange(network.n_nodes)
+    nodes = nodes if among is None else nodes[among[nodes]]
+    return Piece(whole, nodes[turn_order(network.degrees[nodes])] if large else nodes, in_turn=large)

@@ -13,7 +13,7 @@ from cellfield.model.gibbs import Couplings, Schedule, log_weights, sweep_any, s
 from cellfield.vectors.simd import WIDTH
 from cellfield.vectors.vector_math import new_streams
 
-# Visits to a node or a neighbour by one vector of lanes: about a minute.
+# Visits to a node or a neighbour by one vector of lanes: about 10 s. The draw can take as long again.
 MAX_WORK = 2e10
 _MAX_STEPS = 2**21
 _SWEEPS_PER_SWAP = 2

@@ -110,9 +110,11 @@ class Moments:
 
     @classmethod
     def zero(cls, count: int) -> "Moments":
+        """For so many series, before any snapshot."""
         return cls(*np.zeros((6, count), np.float32))
 
     def add(self, excess: Floats, variance: Floats) -> None:
+        """Add a snapshot: each series' excess, and the variance that independent cells would give."""
         self.squares += excess * excess
         self.variances += variance
         self.products += excess * self.last

@@ -1,6 +1,6 @@
 """The share of bad cells as every cell's load grows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -34,11 +34,11 @@ class Curve:
         growth_seen: larger growths lie beyond the network loads of the history.
     """
 
-    growth: Floats
-    expected: Floats
-    low: Floats
-    high: Floats
-    uncoupled: Floats | None
+    growth: Floats = field(repr=False)
+    expected: Floats = field(repr=False)
+    low: Floats = field(repr=False)
+    high: Floats = field(repr=False)
+    uncoupled: Floats | None = field(repr=False)
     reference_share: float
     limit: float
     headroom: float | None
@@ -47,6 +47,8 @@ class Curve:
 
 
 def growth_curve(hours: Hours, plausible: list[Hours], limit: float | None, growth_seen: float) -> Curve:
+    """The curve from `hours`, with its band and range from the `plausible` hours, if there are any."""
+
     @cache
     def share(growth: float) -> float:
         return float(hours.shares(hours.solver.chances(hours.fields(growth))).mean())

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from cellfield.arrays import Bools, Floats, Ints
 from cellfield.model import Model
 from cellfield.model.gibbs import Couplings
-from cellfield.model.pieces import Piece
+from cellfield.model.pieces import Piece, neighbours_of
 from cellfield.whatif.response import Response
 from cellfield.whatif.solver import Solver, is_narrow
 
@@ -33,10 +33,12 @@ class Effect:
 
     @property
     def cells(self) -> float:
+        """The rise in bad cells, inside and outside together."""
         return self.inside + self.outside
 
     @property
     def traffic(self) -> float:
+        """The rise in the load of bad cells, in the load's unit, inside and outside together."""
         return self.traffic_inside + self.traffic_outside
 
 
@@ -71,7 +73,7 @@ class Hours:
         ranks = np.argsort(np.argsort(np.arange(count) * 0.6180339887 % 1))
         self.days: Ints = np.arange(count) * len(loads) // count
         self.shocks: Floats = (model.shock_sd * ndtri((ranks + 0.5) / count)).astype(np.float32)
-        self.mean_loads: Floats = self.response.loads.mean(axis=1)
+        self.mean_loads: Floats = self.response.loads.mean(axis=1, dtype=float)
 
     @cached_property
     def today(self) -> tuple[Floats, Ints]:
@@ -104,7 +106,7 @@ class Hours:
             patch, solver, fields, before = self._everywhere
         else:
             patch, solver, fields, before = self._around(nodes)
-        shift = (sparse.csr_array(slopes)[patch] @ step).astype(np.float32)
+        shift = sparse.csr_array(slopes)[patch] @ step
         rises = (solver.chances(fields + shift[:, self.days]) - before) * self.counted[patch, None]
         if not self.spreads:
             rises[~np.isin(patch, nodes)] = 0
@@ -114,8 +116,7 @@ class Hours:
 
     def neighbours(self, nodes: Ints) -> Ints:
         """The cells that border on these, in order."""
-        starts, others, _ = self.network.adjacency
-        return np.setdiff1d(np.concatenate([others[starts[n] : starts[n + 1]] for n in nodes]), nodes)
+        return np.setdiff1d(neighbours_of(self.network, nodes), nodes)
 
     @cached_property
     def _everywhere(self) -> tuple[Ints, Solver, Floats, Floats]:
@@ -124,7 +125,7 @@ class Hours:
     def _around(self, nodes: Ints) -> tuple[Ints, Solver, Floats, Floats]:
         patch = np.unique(nodes)
         for hop in range(_HOPS):
-            wider = np.union1d(patch, self.network.matrix[patch].indices)
+            wider = np.union1d(patch, neighbours_of(self.network, patch))
             if hop > 1 and len(wider) > _PATCH_NODES:
                 break
             patch = wider

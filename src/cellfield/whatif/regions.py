@@ -44,6 +44,7 @@ class Region:
 
     @property
     def bad_cells(self) -> float:
+        """How many more cells are bad in all."""
         return self.inside + (self.outside or 0)
 
 

@@ -39,6 +39,7 @@ class Relief:
 
 
 def rank_relief(basis: Basis, hours: Hours, screen: Screen, cut: float, size: int, hand_over: bool) -> Relief:
+    """Simulate the cells that `screen` favours, and build sets of up to `size` from them greedily."""
     loads, names, degrees = hours.response.loads, hours.network.names, hours.network.degrees
     scores = -screen.rises(-cut * loads)[0]
     if hand_over:

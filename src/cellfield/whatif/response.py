@@ -22,7 +22,7 @@ class Response:
 
     def __init__(self, model: Model, loads: Floats) -> None:
         network, self.transform = model.network, model.load_transform
-        self.loads: Floats = np.array(fill_unknown(loads, model.typical_load).T, float, order="C")
+        self.loads: Floats = np.array(fill_unknown(loads, model.typical_load).T, np.float32, order="C")
         self.fields: Floats = np.array(model.fields(self.loads.T)[:, :, 0].T, np.float32, order="C")
         for node, state in model.held.items():
             self.fields[node] = state * CERTAIN
@@ -33,12 +33,13 @@ class Response:
         # Either part can be fitted below zero, as own and neighbours' loads move together. The sum stays.
         shared = np.clip(model.neighbour_sensitivity, 0, total) * (network.degrees > 0)
         from_neighbours = sparse.diags_array(shared / np.maximum(network.degrees, 1)) @ network.matrix
-        self.slopes = sparse.csc_array(sparse.diags_array(total - shared) + from_neighbours)
+        self.slopes = sparse.csc_array(sparse.diags_array(total - shared) + from_neighbours, dtype=np.float32)
 
     def step(self, nodes: Ints | slice, extra: Floats) -> Floats:
-        """(n, R) how far `extra` load, (n, R), moves these cells' transformed loads."""
-        return self.transform(self.loads[nodes] + extra) - self.transform(self.loads[nodes])
+        """(n, R) float32: how far `extra` load, (n, R), moves these cells' transformed loads."""
+        loads = self.loads[nodes].astype(float)
+        return (self.transform(loads + extra) - self.transform(loads)).astype(np.float32)
 
     def shift(self, extra: Floats) -> Floats:
         """(N, R) how far extra load on all cells, (N, R), moves the fields."""
-        return np.asarray(self.slopes @ self.step(slice(None), extra), np.float32)
+        return np.asarray(self.slopes @ self.step(slice(None), extra))

@@ -31,13 +31,9 @@ class Screen:
     def rises(self, extra: Floats) -> tuple[Floats, Floats]:
         """(N,) more bad cells in all, and elsewhere, if one cell gets its `extra`, (N, R) or (1, 1)."""
         response = self._hours.response
-        slopes, steps = response.slopes.tocoo(), response.step(slice(None), extra).astype(np.float32)
+        slopes, steps = response.slopes.tocoo(), response.step(slice(None), extra)
         kept = (slopes.row == slopes.col) | self._hours.spreads
-        cells, causes, weights = (
-            slopes.row[kept],
-            slopes.col[kept],
-            slopes.data[kept, None].astype(np.float32),
-        )
+        cells, causes, weights = slopes.row[kept], slopes.col[kept], slopes.data[kept, None]
         total, own = np.zeros((2, len(cells)))
         for days, fields, reach in self._parts:
             turned = _turned(fields[cells], weights * steps[:, days][causes])

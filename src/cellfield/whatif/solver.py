@@ -4,11 +4,12 @@ import numpy as np
 
 from cellfield.arrays import Floats, Ints
 from cellfield.model import Elimination, Engine
-from cellfield.model.blocks import take_lanes
+from cellfield.model.blocks import block_rows, take_lanes
 from cellfield.model.cliques import Cliques
 from cellfield.model.gibbs import Couplings, add_conditionals, anneal, sweep
-from cellfield.model.pieces import Piece, band_order
+from cellfield.model.pieces import CACHED_NODES, for_sweeps
 from cellfield.seeds import generator
+from cellfield.vectors.simd import WIDTH
 from cellfield.vectors.vector_math import new_streams
 
 _EXACT_ENTRIES, _EXACT_ENTRIES_PER_NODE = 2**12, 24
@@ -26,9 +27,9 @@ def is_narrow(couplings: Couplings) -> bool:
 
 def for_the_cache(couplings: Couplings) -> tuple[Ints, Couplings]:
     """The nodes in the order that sweeps run fastest in, and the couplings under those numbers."""
-    if couplings.network.n_nodes < _LARGE_NODES:
+    if couplings.network.n_nodes <= CACHED_NODES:
         return np.arange(couplings.network.n_nodes), couplings
-    piece = Piece(couplings, band_order(couplings.network))
+    piece = for_sweeps(couplings)
     return piece.nodes, piece.couplings
 
 
@@ -42,6 +43,7 @@ class Solver:
         self.couplings, self.exact, self.seed = couplings, exact, seed
         self._engine = Engine(couplings.network, couplings.values) if exact else None
         self._order, self._ordered = for_the_cache(couplings)
+        self._places = np.argsort(self._order)
 
     def chances(self, fields: Floats) -> Floats:
         """(N, L) each cell's chance of being bad."""
@@ -54,15 +56,26 @@ class Solver:
         if self._engine:
             return self.chances(fields), self._engine.draw(fields.T[:, :, None], self.seed).T
         n_nodes, count = fields.shape
-        lanes = take_lanes(fields[self._order].astype(np.float32, copy=False), np.arange(count))[:, None]
-        labels = np.zeros(lanes.shape[::2], np.int8)
-        streams = new_streams(generator(self.seed), labels.shape[1])
-        anneal(self._ordered, lanes, labels, streams)
-        sweep(self._ordered, lanes, labels, _SETTLING_SWEEPS, streams)
-        sums = np.zeros((n_nodes, 2, labels.shape[1]), np.float32)
-        sweeps = _AVERAGED_SWEEPS if n_nodes < _LARGE_NODES else _AVERAGED_SWEEPS_LARGE
+        streams = new_streams(generator(self.seed), count + -count % WIDTH)
+        chances, labels = np.empty(fields.shape, np.float32), np.empty(fields.shape, np.int8)
+        for first in range(0, count, width := block_rows(n_nodes)):
+            lanes = np.arange(first, min(first + width, count))
+            block = take_lanes(fields, lanes).astype(np.float32, copy=False).take(self._order, axis=0)
+            means, drawn = self._run(block[:, None], streams[:, first : first + width].copy())
+            chances[:, first : first + width] = means.take(self._places, axis=0)[:, : len(lanes)]
+            labels[:, first : first + width] = drawn.take(self._places, axis=0)[:, : len(lanes)]
+        return chances, labels
+
+    def _run(self, fields: Floats, streams: Ints) -> tuple[Floats, Ints]:
+        """`solve` for an (N, 1, lanes) block in the order of the sweeps."""
+        labels, sums = (
+            np.zeros(fields.shape[::2], np.int8),
+            np.zeros((len(fields), 2, fields.shape[2]), np.float32),
+        )
+        anneal(self._ordered, fields, labels, streams)
+        sweep(self._ordered, fields, labels, _SETTLING_SWEEPS, streams)
+        sweeps = _AVERAGED_SWEEPS if len(fields) < _LARGE_NODES else _AVERAGED_SWEEPS_LARGE
         for _ in range(sweeps):
-            sweep(self._ordered, lanes, labels, 1, streams)
-            add_conditionals(self._ordered.schedule, lanes, labels, sums)
-        places = np.argsort(self._order)
-        return sums[places, 1, :count] / sweeps, labels[places, :count]
+            sweep(self._ordered, fields, labels, 1, streams)
+            add_conditionals(self._ordered.schedule, fields, labels, sums)
+        return sums[:, 1] / sweeps, labels

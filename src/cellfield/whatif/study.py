@@ -80,6 +80,7 @@ def study(
     plausible = basis.plausible_hours(hours)
     curve = growth_curve(hours, plausible, questions.limit, basis.reference.growth_seen)
     outcome = scenario and run_scenario(basis, hours, plausible, *scenario)
+    del plausible  # Each holds arrays the size of the network.
     done(0.4)
     tips = tipping(hours) if basis.spreads else None
     done(0.6)

@@ -1,9 +1,10 @@
 """Sweeping load up from the good state, and down from the bad one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+import polars as pl
 
 from cellfield.arrays import Floats
 from cellfield.compute import map_threads
@@ -15,8 +16,8 @@ from cellfield.whatif.headroom import crossing
 from cellfield.whatif.hours import Hours
 from cellfield.whatif.solver import for_the_cache
 
-TOP_GROWTH = 3.0
-_COARSE = np.concatenate([[0], np.geomspace(0.05, 1 + TOP_GROWTH, 48)]) - 1
+_TOP_GROWTH = 3.0
+_COARSE = np.concatenate([[0], np.geomspace(0.05, 1 + _TOP_GROWTH, 48)]) - 1
 _STEPS = 60
 _PACES, _PACES_LARGE, _LARGE_NODES = (10, 100, 1000), (10, 30, 100), 5000
 _SMALL_NODES, _LOOKS = 250, 5
@@ -37,8 +38,8 @@ class Loop:
     """
 
     sweeps: int
-    rising: Floats
-    falling: Floats
+    rising: Floats = field(repr=False)
+    falling: Floats = field(repr=False)
     tips_at: float | None = None
     recovers_at: float | None = None
 
@@ -56,21 +57,34 @@ class Tipping:
     """
 
     kind: Literal["gradual", "abrupt", "hysteresis"]
-    growth: Floats
+    growth: Floats = field(repr=False)
     loops: tuple[Loop, ...]
     steepest_at: float
     steepest_rise: float
 
     @property
     def tips_at(self) -> float | None:
+        """The growth at which the network turns bad at the slowest pace; None without hysteresis."""
         return self.loops[-1].tips_at
 
     @property
     def recovers_at(self) -> float | None:
+        """The growth to which load must fall for it to recover; None without hysteresis."""
         return self.loops[-1].recovers_at
+
+    @property
+    def table(self) -> pl.DataFrame:
+        """A row for each pace and step: `sweeps`, `growth`, and the shares `rising` and `falling`."""
+        return pl.concat(
+            pl.DataFrame(
+                {"sweeps": loop.sweeps, "growth": self.growth, "rising": loop.rising, "falling": loop.falling}
+            )
+            for loop in self.loops
+        )
 
 
 def tipping(hours: Hours) -> Tipping:
+    """Find the loads at which the change happens, and sweep over them at each pace."""
     couplings, network = hours.solver.couplings, hours.network
     paces = _PACES if network.n_nodes < _LARGE_NODES else _PACES_LARGE
     growth = _window(*_ramps(hours, couplings, _COARSE, paces[0]).mean(axis=2))
