@@ -22,7 +22,7 @@ def unplaced(network):
         (unplaced(Network.square(12, 12)), 1.5),
         (unplaced(Network.random(3000)), 4),
         (Network.from_edges([(0, n) for n in range(1, 500)], 500), 20),
-        (Network.from_edges([(0, n) for n in range(1, 40)], 40), 3),
+        (Network.from_edges([(0, n) for n in range(1, 40)], 40), 6),
     ],
 )
 def test_a_graphs_layout_keeps_neighbours_near_and_hides_no_cell(network, longest):

@@ -147,6 +147,20 @@ def test_an_incident_is_shown_on_the_map_at_its_time(visit, report, tables):
     assert bad / (bad + good) == pytest.approx(share, abs=0.03) and pixels(page, OUTLINE) == 0
 
 
+def test_a_click_on_the_timeline_moves_the_slider(visit, report):
+    page = visit(report)
+    page.locator("#timeline .nsewdrag").click(position={"x": 1, "y": 100}, delay=50)
+    expect(page.locator(".player b")).to_have_text("2026-03-02 00:00")
+
+
+def test_a_printed_page_holds_its_figures_within_the_paper(visit, report):
+    page = visit(report)
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    widths = page.locator(".main-svg").evaluate_all("all => all.map((each) => each.width.baseVal.value)")
+    page.evaluate("dispatchEvent(new Event('afterprint'))")
+    assert 600 < min(widths) <= max(widths) <= 700
+
+
 def test_the_report_fits_a_phone(visit, report):
     page = visit(report, width=390)
     page.wait_for_function("() => document.documentElement.scrollWidth === innerWidth")
@@ -183,9 +197,11 @@ def stress(analysis, tables, folder):
     return cellfield.write_outputs(cellfield.stress(analysis, hold=["=1+1"]), folder)
 
 
-def graph_alone(analysis, tables, folder):
-    model = cellfield.Model(cellfield.Network.from_edges([(0, 1), (1, 2)], 4), 0.2, 1.0, 2.0)
-    return cellfield.write_outputs(cellfield.stress(model, np.ones(4)), folder)
+def tipping_graph(analysis, tables, folder):
+    network = cellfield.Network.from_edges(cellfield.Network.square(5, 5, periodic=True).edges, 25)
+    jammed = cellfield.stress(cellfield.Model(network, 0.8, 1.0, 1.2), np.ones(25))
+    assert jammed.tipping.kind == "hysteresis"
+    return cellfield.write_outputs(jammed, folder)
 
 
 def refusal(analysis, tables, folder):
@@ -222,7 +238,7 @@ def calibration_reproduction(analysis, tables, folder):
     [
         monitor,
         stress,
-        graph_alone,
+        tipping_graph,
         refusal,
         simulation,
         calibration,
@@ -234,7 +250,7 @@ def test_every_other_page_draws_itself_on_a_phone(visit, analysis, tables, tmp_p
     page = visit(write(analysis, tables, tmp_path), width=390)
     assert page.locator(".plot").count() == page.locator(".plot.js-plotly-plot").count()
     assert page.evaluate("document.documentElement.scrollWidth") == 390
-    if write in (monitor, stress, graph_alone):
+    if write in (monitor, stress, tipping_graph):
         assert pixels(page, OUTLINE) > 0
     if write is calibration:
         assert "</script><b>" in page.locator(".plot .xtitle, .plot .ytitle").all_text_contents()

@@ -142,7 +142,9 @@ def trust_finding(fit: Fit, extrapolates: bool) -> Finding:
     # A range can hold a share that is always near its top, so the peaks are checked on their own.
     peaks = check.expected >= np.nanquantile(check.expected, 1 - _PEAK_SHARE)
     seen, predicted = check.observed[peaks].mean(), check.expected[peaks].mean()
-    if abs(seen - predicted) > max(_PEAK_ERROR * seen, _PEAK_POINTS):
+    # The prediction is itself simulated, so in a small network its peaks are partly noise.
+    noise = (check.high - check.low)[peaks].mean() / 6
+    if abs(seen - predicted) > max(_PEAK_ERROR * seen, _PEAK_POINTS, noise):
         answer = f"Fairly well, but it {'under' if predicted < seen else 'over'}rates the peaks"
         detail += f" At peak times it predicted {percent(predicted)} of cells bad, and {percent(seen)} were."
     return Finding(question, answer, detail)

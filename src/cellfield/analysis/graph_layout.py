@@ -10,7 +10,7 @@ from cellfield.network import Network
 # Parts up to this size are rings. Those up to the next keep their shape, and larger ones fill a grid.
 _RING_NODES, _SHAPED_NODES = 5, 300
 _PIVOTS, _MOST_ROUNDS, _PAIRS_IN_ALL_ROUNDS = 16, 150, 3e7
-_GAP, _WIDTH_PER_HEIGHT = 1.8, 1.8
+_GAP, _LEAST_SPACING, _WIDTH_PER_HEIGHT = 1.8, 0.25, 1.8
 
 
 def graph_layout(network: Network) -> Floats:
@@ -60,10 +60,10 @@ def _shaped(matrix: sparse.csr_array, rounds: int) -> Floats:
     points = places[:, 0] + 1j * places[:, 1]
     for _ in range(rounds):
         apart = points[:, None] - points
-        distances = np.abs(apart) + 1e-9
-        # The second term parts cells that would hide each other.
-        pushes = weights * hops + np.maximum(0.9 - distances, 0)
-        points += 0.5 * (weights @ points + (pushes * apart / distances).sum(axis=1) - points)
+        wanted = weights @ points + (weights * hops * apart / (np.abs(apart) + 1e-9)).sum(axis=1)
+        points += 0.8 * (wanted - points)
+    # Spread out, until the closest two no longer hide each other.
+    points /= np.abs(points[:, None] - points)[hops > 0].min().clip(_LEAST_SPACING, 1)
     return np.column_stack([points.real, points.imag])
 
 

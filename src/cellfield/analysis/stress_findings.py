@@ -19,7 +19,10 @@ _LITTLE_HEADROOM = 0.1
 
 
 def stress_findings(study: Study | Refusal) -> dict[str, Finding]:
-    """By topic: scenario if there is one, headroom, tipping, weakest and relief. A refusal has headroom."""
+    """By topic: headroom, tipping, weakest and relief. A refusal has headroom alone.
+
+    A scenario comes before those, and if trouble spreads between sites, cascade comes after.
+    """
     question = "How much more load can it take?"
     if isinstance(study, Refusal):
         return {"headroom": Finding(question, "These data cannot say", study.reason, "unanswered")}
@@ -29,6 +32,8 @@ def stress_findings(study: Study | Refusal) -> dict[str, Finding]:
         "weakest": _weakest(study),
         "relief": _relief(study),
     }
+    if study.basis.spreads:
+        findings["cascade"] = _cascade(study.cascade)
     if study.scenario:
         findings = {"scenario": _scenario(study.scenario)} | findings
     return {topic: qualified(finding, study.basis.doubt) for topic, finding in findings.items()}
@@ -108,26 +113,26 @@ def _tipping(study: Study) -> Finding:
 
 
 def _weakest(study: Study) -> Finding:
-    question, region, cascade = "Where is it weakest?", study.weakest, study.cascade
+    question, region = "Where is it weakest?", study.weakest
     detail = (
         f"This is where {_increase(region)} does most harm. It turns {region.bad_cells:.1f} more cells bad"
     )
     detail += "." if region.outside is None else f", {region.outside:.1f} of them outside."
-    if cascade:
-        detail += (
-            f" The smallest cascade found starts with {_increase(cascade)} on "
-            f"{listed(cascade.cells, _NAMES_SHOWN)}"
-            f"{', beyond the loads seen' * cascade.beyond_seen}: {cascade.outside:.1f} cells turn bad "
-            f"outside, and {cascade.inside:.1f} inside."
-        )
-    elif study.basis.spreads:
-        detail += " No cascade was found, even with a region's load tripled."
-    answer = (
-        listed(region.cells, _NAMES_SHOWN)
-        if region.bad_cells > _NEGLIGIBLE_CELLS
-        else "Nowhere in particular"
-    )
+    cells = listed(region.cells, _NAMES_SHOWN, ANSWER_WIDTH)
+    answer = cells if region.bad_cells > _NEGLIGIBLE_CELLS else "Nowhere in particular"
     return _marked(Finding(question, answer, detail), region.beyond_seen)
+
+
+def _cascade(cascade: Region | None) -> Finding:
+    question = "Can extra load in one place do more harm elsewhere?"
+    if cascade is None:
+        return Finding(question, "No such place was found", "That holds even with a region's load tripled.")
+    answer = f"Yes, at {listed(cascade.cells, _NAMES_SHOWN, ANSWER_WIDTH)}"
+    detail = (
+        f"The smallest such cascade found starts with {_increase(cascade)}. It turns {cascade.outside:.1f} "
+        f"cells bad elsewhere, and {cascade.inside:.1f} there."
+    )
+    return _marked(Finding(question, answer, detail), cascade.beyond_seen)
 
 
 def _relief(study: Study) -> Finding:
@@ -164,7 +169,7 @@ def _scenario(outcome: Outcome) -> Finding:
 def _marked(finding: Finding, beyond_seen: bool) -> Finding:
     if not beyond_seen:
         return finding
-    detail = f"{finding.detail} The data hold no such loads, so this is an extrapolation."
+    detail = f"{finding.detail} This is an extrapolation."
     return replace(finding, answer=f"{finding.answer} (beyond the loads seen)", detail=detail)
 
 

@@ -1,4 +1,4 @@
-"""Pages and output files. Nothing is computed here."""
+"""Pages and output files. They show what earlier packages found, and find nothing themselves."""
 
 from cellfield.report.outputs import check_outputs, check_stress_outputs, holding, write_outputs
 

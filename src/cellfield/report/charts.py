@@ -26,6 +26,7 @@ GRID = "#e7ebef"
 def figure(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Figure:
     """A figure in the common look. `x` and `y` are the axes' settings."""
     axis = {"gridcolor": GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 5}
+    titles = {"title": {"font": {"size": 13}, "standoff": 8}}
     common = {
         "font": {
             "family": "system-ui, Segoe UI, Roboto, Helvetica, Arial, sans-serif",
@@ -34,6 +35,7 @@ def figure(traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], **layo
         },
         "margin": {"l": 8, "r": 8, "t": 30, "b": 8},
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+        "template": {"layout": {"xaxis": titles, "yaxis": titles}},
         "xaxis": axis | x,
         "yaxis": axis | y,
     }

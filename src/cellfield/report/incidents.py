@@ -27,8 +27,9 @@ def incident_rows(incidents: pl.DataFrame) -> pl.DataFrame:
 
 
 def incident_marks(log: AlarmLog, incidents: pl.DataFrame) -> list[Mark]:
-    """A mark for each of the `incident_rows`. The first few that are clear are featured."""
-    featured = incidents.filter("clear")["incident"].head(_MAX_FEATURED).to_list()
+    """A mark for each of the `incident_rows`. A few are featured: the first open one, and clear ones."""
+    notable = pl.concat([log.open_incidents.head(1), incidents.filter("clear")])["incident"]
+    featured = notable.unique(maintain_order=True).head(_MAX_FEATURED).to_list()
     return [
         Mark(
             f"Incident {row['incident']}",

@@ -4,6 +4,7 @@ import base64
 import json
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import Any, TypeAlias
 
@@ -38,7 +39,7 @@ def render_page(
         title=title,
         figures=figures,
         downloads={name: _attached(content) for name, content in (downloads or {}).items()},
-        plotly=Markup(get_plotlyjs()),
+        plotly=_plotly() if figures else None,
         version=version("cellfield"),
         **values,
     )
@@ -47,6 +48,11 @@ def render_page(
 def packed(content: bytes) -> str:
     """Bytes as text that page.js can unpack."""
     return base64.b64encode(zlib.compress(content, 4)).decode()
+
+
+@cache
+def _plotly() -> str:
+    return packed(get_plotlyjs().encode())
 
 
 def _attached(content: bytes) -> str | None:

@@ -20,7 +20,7 @@ def stress_page(stress: Stress, places: Places, downloads: Mapping[str, bytes]) 
     cells, order = stress.cells, pl.col("bad_chance")
     layers = {"Chance of being bad": cells["bad_chance"]}
     if stress.scenario:
-        layers = {"Chance of being bad in your scenario": cells["scenario_bad_chance"]} | layers
+        layers = {"Chance of being bad, scenario": cells["scenario_bad_chance"]} | layers
         order = (pl.col("scenario_bad_chance") - order).abs()
     return render_page(
         "stress.html",
@@ -28,7 +28,7 @@ def stress_page(stress: Stress, places: Places, downloads: Mapping[str, bytes]) 
         stress_figures(stress),
         downloads,
         stress=stress,
-        findings=stress.findings.values(),
+        findings=[finding for topic, finding in stress.findings.items() if topic != "cascade"],
         map=cell_map(stress.basis.model.network, places, layers, stress_marks(stress)),
         cells=cells.sort(order, descending=True, nulls_last=True, maintain_order=True),
     )

@@ -57,7 +57,7 @@ class MapView {
     const placed = cells.filter((cell) => this.data.x[cell] !== null);
     if (!placed.length) return;
     const box = this.boxOf(placed);
-    const scale = Math.min(0.8 * this.scaleFor(box), 13 / this.data.reach[placed[0]]);
+    const scale = Math.min(0.8 * this.scaleFor(box), 18 / this.data.reach[placed[0]]);
     [this.x, this.y, this.zoom] = [box.x, box.y, scale / this.scaleFor(this.whole)];
     if (this.zoom < 1.5) this.showAll();
   }

@@ -1,6 +1,6 @@
 // What every page does: unpack its data, draw its figures, offer its files, and print.
 
-/** What the scripts have begun. The page is ready once all of it is done. */
+/** What the scripts have begun. Once all of it is done, the figures are drawn. */
 const starting = [];
 
 /** The bytes that `page.packed` was given. */
@@ -36,15 +36,18 @@ const PLOT_CONFIG = {
 };
 
 async function drawFigures() {
+  const library = new TextDecoder().decode(await unpacked(document.getElementById("plotly").textContent));
+  document.head.append(element("script", {}, library));
   for (const [name, figure] of Object.entries(await embedded(document.getElementById("figures")))) {
     const plot = document.getElementById(name);
     if (figure.height_px) plot.style.height = `min(${figure.height_px}px, 115vw)`;
     if (plot.clientWidth < 400) {
       // On a phone, a drag must scroll the page, and markers must not hide each other.
       figure.layout.dragmode = false;
+      Object.assign(figure.layout.legend, { font: { size: 10.5 }, x: -0.15 });
       for (const { marker } of figure.data) if (typeof marker?.size === "number") marker.size *= 0.7;
     }
-    // The answers and the map come first, and must respond while the figures are drawn.
+    // The map and the tables must respond meanwhile.
     await new Promise((resume) => setTimeout(resume));
     await Plotly.newPlot(plot, figure.data, figure.layout, PLOT_CONFIG);
     if (name === "timeline") plot.on("plotly_click", ({ points }) => showOnMap({ time: String(points[0].x) }));
