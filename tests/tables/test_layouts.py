@@ -74,6 +74,11 @@ def test_a_column_for_each_cell(read, write, tmp_path):
         read(paths[0])
 
 
+def test_a_wide_row_that_is_too_long_is_refused(read):
+    with pytest.raises(InputError, match="more fields"):
+        read("time,A,B\n1,2,3\n2,4,5,5\n", wide=("x",))
+
+
 def test_values_that_equal_the_cells_numbers_are_no_header(read):
     found = read("time,1,2,3\n10,2,1,7\n11,3,3,1\n", wide=("x",), load="x")
     assert found.loads.tolist() == [[2, 1, 7], [3, 3, 1]]

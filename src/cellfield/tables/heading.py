@@ -44,6 +44,8 @@ def find_heading(
     least = 1 if ragged else 0.7 * max(widths)
     ranks = [(score(list(row)), width > least) for row, width in zip(rows, widths, strict=True)]
     at = ranks.index(max(ranks))
+    if ranks[at][0] and ranks[at + 1 : at + 2] == [ranks[at]] and widths[at + 1] > widths[at]:
+        at += 1  # A title may name a column too.
     first = max(0, at - MAX_HEADER_ROWS + 1)
     near = rows[first : at + MAX_HEADER_ROWS + _ROWS_COMPARED]
     # A workbook's table need not start in its first column.

@@ -51,6 +51,7 @@ class Table:
         scan: for text, the rows with some columns as floats, and perhaps from a repaired copy.
         levels: as in `Heading`.
         new_file: makes temporary files that last as long as the table can be read.
+        lines: for text as it was saved, each row's fields. Polars is slow on many thousands of columns.
     """
 
     name: str
@@ -61,6 +62,7 @@ class Table:
     scan: Callable[[Collection[str], bool], pl.LazyFrame] | None = None
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     new_file: NewFile | None = None
+    lines: Callable[[], Iterator[list[str]]] | None = None
 
     @classmethod
     def of(cls, name: str, frame: pl.LazyFrame) -> "Table":
@@ -81,6 +83,7 @@ class Table:
             self,
             frame=self.frame.with_columns(columns),
             sample=self.sample.with_columns(columns),
+            lines=None,
             scan=scan and (lambda floats, repaired: scan(floats, repaired).with_columns(columns)),
         )
 
@@ -112,6 +115,13 @@ class Table:
                     return
             yield from rest(self._checked(self.scan((), True), columns, n_rows, False))
 
+    def overflow(self, row: Sequence[object]) -> InputError:
+        """The error for a row that is longer than the header."""
+        return InputError(
+            f"{self.name} has a row with more fields than its {len(self.headers)} headers: the one that "
+            f'holds {tuple(row[:8])}. Put quotes around values that contain "{self.separator}".'
+        )
+
     def _checked(
         self, frame: pl.LazyFrame, columns: Sequence[pl.Expr], n_rows: int, watch: bool
     ) -> Iterator[pl.DataFrame]:
@@ -121,10 +131,7 @@ class Table:
                 raise _OtherHeader
             if (batch[OVERFLOW].drop_nulls().str.strip_chars() != "").any():
                 row = batch.filter(pl.col(OVERFLOW).str.strip_chars() != "").drop(_REORDERED, strict=False)
-                raise InputError(
-                    f"{self.name} has a row with more fields than its {len(self.headers)} headers: the one "
-                    f'that holds {row.row(0)[:8]}. Put quotes around values that contain "{self.separator}".'
-                )
+                raise self.overflow(row.row(0))
             yield batch.drop(OVERFLOW, _REORDERED, strict=False)
 
     def _is_other_header(self, columns: Sequence[pl.Expr]) -> pl.Expr:

@@ -21,6 +21,7 @@ SEPARATORS = ",;\t|"
 SNIFFED_CHARACTERS = 8_000
 SAMPLE_VALUES = 500_000
 _FEWEST_SAMPLE_ROWS = 20
+_HEADER_WITHIN_CHARACTERS = 200_000
 
 
 class NoTable(InputError):
@@ -37,7 +38,9 @@ def separated_table(
 ) -> Table:
     """The table in a UTF-8 file. If it is `ragged`, rows may be longer than the header."""
     with path.open(encoding="utf-8-sig") as text:
-        lines = [line.lstrip("\ufeff") for line in islice(text, HEADER_WITHIN_ROWS)]
+        lines = list(islice(text, _FEWEST_SAMPLE_ROWS))
+        lines += text.readlines(_HEADER_WITHIN_CHARACTERS)[: HEADER_WITHIN_ROWS - len(lines)]
+    lines = [line.lstrip("\ufeff") for line in lines]
     top = "".join(lines)
     if not top.strip():
         raise NoTable(f"{name} is empty.")
@@ -59,10 +62,12 @@ def separated_table(
     below = "".join(lines[n_above:]).replace(f'"{separator}', "\n")
     is_loose = '"' in below and bool(re.search(rf'[^"\n{separator}]"[^"]', below))
 
+    def in_order() -> Iterator[list[str]]:
+        return body() if ragged else _in_order(body(), headers, [rows[at] for at in heading.rows])
+
     @cache
     def repaired_copy() -> Path:
-        own = [rows[at] for at in heading.rows]
-        return write_rows(body() if ragged else _in_order(body(), headers, own), new_file(), separator)
+        return write_rows(in_order(), new_file(), separator)
 
     def scan(floats: Collection[str] = (), repaired: bool = False) -> pl.LazyFrame:
         repaired |= is_loose
@@ -82,7 +87,7 @@ def separated_table(
     first = islice(body(), min(SAMPLE_ROWS, max(_FEWEST_SAMPLE_ROWS, SAMPLE_VALUES // len(headers))))
     padded = [[value or None for value in (row + [""] * len(headers))[: len(headers)]] for row in first]
     sample = pl.DataFrame(padded, dict.fromkeys(headers, pl.String), orient="row")
-    return Table(name, headers, scan(), sample, separator, scan, heading.levels)
+    return Table(name, headers, scan(), sample, separator, scan, heading.levels, lines=in_order)
 
 
 def _sniffed(top: str) -> str:

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import dropwhile
+from itertools import chain, dropwhile, islice
+from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
 from cellfield.errors import InputError
@@ -13,7 +15,7 @@ from cellfield.tables.headers import counted, find, fold, require_parts
 from cellfield.tables.rows import time_columns, time_text
 from cellfield.tables.source import Source
 from cellfield.tables.stamps import JOINER, NO_DAY, has_date
-from cellfield.tables.table import Table
+from cellfield.tables.table import Table, explained
 
 _BESIDE_TIME = (
     r"((begin|start|end|stop)?(date|time|datetime)|end|period.*|granularity|weekday|index|no|column\d+)"
@@ -23,6 +25,8 @@ _FEWEST_HOURS = 6
 VALUE_NAMES = r"(kpi|counter|metric)?(value|val|result)s?|wert|valeur|valor|值"
 # Tidy headers never start with a space.
 _ACROSS, _VALUE, _KPI = " across", " value", " kpi"
+# Some rows' ids, and their values row by row, so that an hour which comes twice keeps its order.
+_Blocks: TypeAlias = Iterator[tuple[pl.DataFrame, pl.Series]]
 
 
 def looks_wide(table: Table) -> bool:
@@ -123,6 +127,8 @@ def _of_each_kpi(table: Table, column: str, source: Source, wanted: Collection[s
 
 def _long(table: Table, kpi_column: str | None, source: Source) -> pl.LazyFrame:
     """The ids, each `_VALUE` and perhaps its `_KPI`."""
+    if table.sample.is_empty():
+        raise InputError(f"There are no rows below the header of {table.name}.")
     others = [header for header in table.headers if header != kpi_column]
     kpi = [pl.col(kpi_column).cast(pl.String).str.strip_chars().alias(_KPI)] if kpi_column else []
     has_cells = bool(find(source.cell, others)) or all(find(part, others) for part in source.cell.split(","))
@@ -142,7 +148,7 @@ def _long(table: Table, kpi_column: str | None, source: Source) -> pl.LazyFrame:
         ids = pl.concat_str(time_text(day, table), across, separator=JOINER).alias(day[0])
     elif kpi and (value := next((h for h in others if re.fullmatch(VALUE_NAMES, fold(h))), None)):
         columns = [*(pl.col(h) for h in others if h != value), *kpi, pl.col(value).alias(_VALUE)]
-        return scratch.stored(_batches(table, columns), table.new_file)
+        return scratch.stored(table.batches(columns), table.new_file)
     if not spread or (dates and find(source.time, kept)):
         raise InputError(f"--wide: {table.name} does not have a column for each cell or for each time.")
     return _stacked(table, [*map(pl.col, kept), *kpi], spread).with_columns(ids).drop(_ACROSS)
@@ -157,34 +163,50 @@ def _cells(headers: list[str], table: Table) -> dict[str, str]:
 
 def _stacked(table: Table, kept: list[pl.Expr], spread: dict[str, str]) -> pl.LazyFrame:
     """The `spread` columns one under another, as `_VALUE`, with their labels in `_ACROSS`."""
-    # One sheet may keep a column with a marker as text, and the next column as numbers.
-    dtypes = set(table.sample[list(spread)].dtypes)
-    is_text = not all(dtype.is_numeric() for dtype in dtypes)
-    dtype = pl.String if is_text else pl.Float32 if dtypes == {pl.Float32} else pl.Float64
-    values = pl.selectors.by_name(list(spread)).as_expr().cast(dtype)
     labels = pl.Series(_ACROSS, list(spread.values()))
     with_numbers: set[str] = set()
 
     def pieces() -> Iterator[pl.DataFrame]:
-        for batch in _batches(table, [*kept, values], max(1, scratch.PIECE_ROWS // len(spread))):
-            place = pl.int_range(batch.height * len(spread), dtype=pl.UInt32, eager=True)
-            # Row by row, as in the file, so that an hour which comes twice keeps its order.
-            row, column = place // len(spread), place % len(spread)
-            stack = batch[:, len(kept) :].unpivot(value_name=_VALUE)[_VALUE].rechunk()
-            piece = batch[:, : len(kept)][row].with_columns(
-                labels[column], stack[column * batch.height + row]
-            )
-            if is_text and len(with_numbers) < len(spread):
-                with_numbers.update(piece.filter(pl.col(_VALUE).str.contains(r"\d"))[_ACROSS].unique())
+        for ids, values in (_from_lines if table.lines else _from_batches)(table, kept, list(spread)):
+            place = pl.int_range(len(values), dtype=pl.UInt32, eager=True)
+            piece = ids[place // len(spread)].with_columns(labels[place % len(spread)], values.alias(_VALUE))
+            if values.dtype != pl.String:
+                with_numbers.update(labels)
+            elif len(with_numbers) < len(spread):
+                with_numbers.update(piece.filter(values.str.contains(r"\d"))[_ACROSS].unique())
             yield piece
 
     frame = scratch.stored(pieces(), table.new_file)
     # A column without a single number holds remarks.
-    remarks = set(labels) - with_numbers if is_text else ()
+    remarks = set(labels) - with_numbers
     return frame.filter(~pl.col(_ACROSS).is_in(list(remarks))) if remarks else frame
 
 
-def _batches(table: Table, columns: list[pl.Expr], n_rows: int | None = None) -> Iterator[pl.DataFrame]:
-    if table.sample.is_empty():
-        raise InputError(f"There are no rows below the header of {table.name}.")
-    return table.batches(columns, n_rows=n_rows)
+def _from_lines(table: Table, kept: list[pl.Expr], spread: list[str]) -> _Blocks:
+    assert table.lines is not None
+    places = {header: place for place, header in enumerate(table.sample.columns)}
+    width, chosen = len(places), np.array([places[header] for header in spread])
+    ids = {name for column in kept for name in column.meta.root_names()}
+    lines = table.lines()
+    with explained(table.name):
+        while rows := list(islice(lines, max(1, scratch.PIECE_ROWS // width))):
+            if long := next((row for row in rows if "".join(row[width:]).strip()), None):
+                raise table.overflow(long)
+            padded = (row[:width] + [""] * (width - len(row)) for row in rows)
+            fields = pl.Series(list(chain.from_iterable(padded)), dtype=pl.String).replace("", None)
+            own = pl.DataFrame({name: fields.gather_every(width, places[name]) for name in ids})
+            yield own.select(kept), fields[(width * np.arange(len(rows))[:, None] + chosen).ravel()]
+
+
+def _from_batches(table: Table, kept: list[pl.Expr], spread: list[str]) -> _Blocks:
+    # One sheet may keep a column with a marker as text, and the next column as numbers.
+    dtypes = set(table.sample[spread].dtypes)
+    is_text = not all(dtype.is_numeric() for dtype in dtypes)
+    values = (
+        pl.selectors.by_name(spread)
+        .as_expr()
+        .cast(pl.String if is_text else pl.Float32 if dtypes == {pl.Float32} else pl.Float64)
+    )
+    for batch in table.batches([*kept, values], n_rows=max(1, scratch.PIECE_ROWS // len(spread))):
+        stack = batch[:, len(kept) :].unpivot(value_name=_VALUE)[_VALUE].rechunk()
+        yield batch[:, : len(kept)], stack[np.arange(len(stack)).reshape(len(spread), -1).T.ravel()]
