@@ -108,3 +108,12 @@ def test_a_saved_model_keeps_its_wedges(report, tmp_path):
     assert [each["geometry"] for each in stressed["features"]] == [
         each["geometry"] for each in analysed["features"]
     ]
+
+
+def test_unreadable_azimuths_stop_nothing_where_only_the_map_would_use_them(analysis, tables):
+    _, neighbours, cells = tables
+    cells = cells.with_columns(azimuth=pl.Series(["10", "20"] + ["0/120/240"] * 34))
+    network, notes = cellfield.read_network(
+        analysis.observations, cells_file=cells, neighbours_file=neighbours
+    )
+    assert network.azimuths_deg is None and any("no azimuths" in note for note in notes)

@@ -10,6 +10,7 @@ from cellfield.analysis.places import Places
 from cellfield.report.cell_map import History, cell_map
 from cellfield.report.incidents import incident_marks, incident_rows, timeline
 from cellfield.report.page import render_page
+from cellfield.tables.headers import counted
 
 _TIMELINE_SNAPSHOTS, _RECENT_SNAPSHOTS = 2016, 24
 
@@ -25,7 +26,7 @@ def monitor_page(watch: Watch, cells: pl.DataFrame, places: Places, downloads: M
     log, recent, model = watch.log, watch.state.recent, watch.saved.model
     earlier = log.incidents.join(watch.incidents, on="incident", how="anti").sort("incident", descending=True)
     incidents = pl.concat([watch.incidents, earlier])
-    period = f"last {min(len(recent), _RECENT_SNAPSHOTS)} {log.clock.unit}s"
+    period = f"last {counted(min(len(recent), _RECENT_SNAPSHOTS), log.clock.unit)}"
     history = History(recent, ["good", *["degraded"] * (model.n_states - 2), "bad"], log)
     layers, marks = {f"Time bad, {period}": cells["bad_share"]}, incident_marks(log, incidents)
     return render_page(

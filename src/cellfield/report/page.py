@@ -15,6 +15,7 @@ from plotly.offline import get_plotlyjs
 
 from cellfield.analysis.wording import visible
 from cellfield.report.charts import Figure
+from cellfield.tables.headers import counted
 
 # A table's column: its name in the frame, its heading, and its format, which is None for text.
 Column: TypeAlias = tuple[str, str, str | None]
@@ -99,6 +100,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {
     "formatted": format,
+    "counted": counted,
     "embedded": _embedded,
     "texts": _texts,
     "amount_format": _amount_format,
