@@ -82,7 +82,9 @@ def test_cliques_match_their_closed_form(size, coupling):
     assert p_value((states > 0).sum(axis=1), clique_counts(coupling, fields)) > 1e-3
 
 
-def test_a_stuck_region_of_a_large_network_is_redrawn():
+@pytest.mark.parametrize("most_cut_out", [0.6, 0])
+def test_a_stuck_region_of_a_large_network_is_redrawn(most_cut_out, monkeypatch):
+    monkeypatch.setattr(equilibrium, "_MOST_CUT_OUT", most_cut_out)
     # A tight group that its fields pull as hard as its good neighbours do. Clusters tie it to them.
     lattice, group = Network.square(24, 24), clique(10).edges + 576
     ties = np.stack([np.arange(10) * 50, np.arange(576, 586)], axis=1)
@@ -199,3 +201,13 @@ def test_slow_regions_are_cut_out_without_bias(n_states, negative_share, monkeyp
     assert 50 <= max(sizes) < 400
     assert_means_match(labels == 0, truth.marginals[0, :, 0])
     assert_means_match(labels[:, network.edges[:, 0]] == labels[:, network.edges[:, 1]], truth.agreement[0])
+
+
+def test_hard_parts_are_redrawn_given_their_border():
+    network, rng = Network.square(1, 30), np.random.default_rng(0)
+    sampler, fields = Sampler(Couplings(network, 0.5), 2), rng.normal(0, 0.3, (30, 1))
+    stuck, labels = np.isin(np.arange(30), [5, 20]), np.ones((150, 30), np.int8)
+    assert not sampler._redraw(fields, labels[0], np.ones(30, bool), rng)
+    assert all(sampler._redraw(fields, row, stuck, rng) for row in labels)
+    held = dict.fromkeys([*range(3), *range(8, 18), *range(23, 30)], 1)
+    assert_means_match(labels, Engine(network, 0.5, held=held).marginals(fields[None])[0, :, 1])

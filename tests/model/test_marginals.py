@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from cellfield import Model, Network
-from cellfield.model import Elimination, Engine
+from cellfield.model import Elimination, Engine, averages
 from cellfield.model.averages import average_chains
 from cellfield.model.cliques import Cliques
 from cellfield.model.equilibrium import Sampler
@@ -148,3 +148,20 @@ def test_a_used_model_pickles_without_its_caches():
     copy = pickle.loads(pickle.dumps(model))
     assert "engine" in vars(model).keys() - vars(copy).keys()
     np.testing.assert_array_equal(copy.bad_probability(loads, "mean_field"), before)
+
+
+@pytest.mark.parametrize(("stage", "nodes"), [("_refine", 1200), ("_average_draws", 150)])
+def test_the_fallbacks_of_chain_averages(stage, nodes, monkeypatch):
+    calls, original = [], getattr(averages, stage)
+    monkeypatch.setattr(averages, stage, lambda *given: calls.append(original(*given)) or calls[-1])
+    if stage == "_average_draws":
+        monkeypatch.setattr(averages, "_run", lambda *given: given[4])
+    network = Network.from_edges(np.vstack([Network.square(1, nodes).edges, clique(7).edges]), nodes)
+    coupling = np.where(network.edges.max(axis=1) < 7, 0.6, 0.05)
+    fields = np.random.default_rng(0).normal(0, 0.1, (1, nodes, 1))
+    sampler = Sampler(Couplings(network, coupling), 2)
+    sampled = average_chains(sampler, fields, np.zeros(16), np.full(16, 1 / 16)).mean(axis=(2, 3))
+    assert any(np.any(result) for result in calls)
+    np.testing.assert_allclose(
+        sampled, Elimination(network).moments(coupling, fields).marginals[0], atol=0.06
+    )

@@ -43,6 +43,8 @@ _SMALL_NODES, _MEDIUM_NODES = 64, 500
 _MARGIN = 2
 # Elimination beats tempering up to this many entries for each node.
 _ENTRIES_PER_NODE = 4096
+# The hard parts of a snapshot share one allowance for tempering, or get one for every so many nodes.
+_NODES_PER_ALLOWANCE = 1000
 
 
 class Sampler:
@@ -196,23 +198,29 @@ class Sampler:
         parts = components(network, widen(network, stuck, _MARGIN))
         if max(map(len, parts)) > network.n_nodes / 2:
             return False
-        for nodes in parts:
-            part = _HardPart(Piece(self.couplings, nodes), self.n_states)
+        for part in self._hard_parts(parts):
+            nodes = part.piece.nodes
             given_rest = fields[nodes] + part.piece.border_fields(labels, self.n_states)
             labels[nodes] = part.draw(given_rest[:, :, None], rng)[:, 0]
         return True
 
     @cached_property
     def _components(self) -> list["_HardPart"]:
-        parts = components(self.couplings.network)
-        return [_HardPart(Piece(self.couplings, nodes), self.n_states) for nodes in parts]
+        return self._hard_parts(components(self.couplings.network))
+
+    def _hard_parts(self, parts: list[Ints]) -> list["_HardPart"]:
+        sharing = min(sum(map(len, parts)), _NODES_PER_ALLOWANCE)
+        return [
+            _HardPart(Piece(self.couplings, nodes), self.n_states, min(len(nodes) / sharing, 1))
+            for nodes in parts
+        ]
 
 
 class _HardPart:
-    """A connected piece on which chains stick."""
+    """A connected piece on which chains stick, with its `share` of the allowance for tempering."""
 
-    def __init__(self, piece: Piece, n_states: int) -> None:
-        self.piece = piece
+    def __init__(self, piece: Piece, n_states: int, share: float) -> None:
+        self.piece, self._share = piece, share
         network = piece.couplings.network
         plan = Elimination(network, n_states, min(_ENTRIES_PER_NODE, 2**19 / network.n_nodes))
         self._solver = Solver(plan, piece.couplings) if plan.affordable else None
@@ -222,4 +230,4 @@ class _HardPart:
         rows = np.moveaxis(fields, -1, 0)
         if self._solver:
             return self._solver.draw(as_lanes(rows, float), rng)[:, : len(rows)]
-        return np.stack([temper(self.piece.couplings, row, rng) for row in rows], axis=1)
+        return np.stack([temper(self.piece.couplings, row, rng, self._share) for row in rows], axis=1)

@@ -19,8 +19,8 @@ _MAX_STEPS = 2**21
 _SWEEPS_PER_SWAP = 2
 
 
-def temper(couplings: Couplings, fields: Floats, rng: np.random.Generator) -> Ints:
-    """(N,) labels drawn for one snapshot's (N, q - 1) step fields.
+def temper(couplings: Couplings, fields: Floats, rng: np.random.Generator, share: float = 1.0) -> Ints:
+    """(N,) labels drawn for one snapshot's (N, q - 1) step fields, within a `share` of `MAX_WORK`.
 
     The ladder has forgotten its start once every replica has been to infinite temperature. The draw is
     taken as long again after that.
@@ -60,7 +60,9 @@ def temper(couplings: Couplings, fields: Floats, rng: np.random.Generator) -> In
         ladder = np.interp(np.linspace(0, barrier[-1], rungs), barrier, ladder)
         steps += steps // 4 * 2
         total += steps
-        if total > min(_MAX_STEPS, MAX_WORK / (3 * vectors * (network.n_nodes + 2 * network.n_edges))):
+        if total > min(
+            _MAX_STEPS, share * MAX_WORK / (3 * vectors * (network.n_nodes + 2 * network.n_edges))
+        ):
             raise ConvergenceError(
                 f"No equilibrium draw: on {network.n_nodes} strongly coupled nodes, no sampler forgot its "
                 "start. run_chains gives the states that are reached from a start of your choice."
