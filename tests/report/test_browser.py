@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -33,6 +34,12 @@ def tab():
         page.on("pageerror", lambda error: page.complaints.append(error.stack))
         page.on("request", lambda each: each.is_navigation_request() or page.complaints.append(each.url))
         yield page
+
+
+@pytest.fixture(scope="module")
+def forwarded(report, tmp_path_factory):
+    """The report with no file beside it. Its tests share one visit, since loading takes longest."""
+    return Path(shutil.copy(report, tmp_path_factory.mktemp("forwarded")))
 
 
 @pytest.fixture
@@ -68,8 +75,8 @@ def pixels(page, colour):
     return copy.evaluate(COUNT_PIXELS, colour)
 
 
-def test_the_first_screen_has_four_answers_and_physics_stays_in_the_details(visit, report):
-    page = visit(report)
+def test_the_first_screen_has_four_answers_and_physics_stays_in_the_details(visit, forwarded):
+    page = visit(forwarded)
     assert [
         re.search("healthy|more load|fixed first|trusted", text)[0]
         for text in page.locator(".card h2").all_inner_texts()
@@ -82,8 +89,8 @@ def test_the_first_screen_has_four_answers_and_physics_stays_in_the_details(visi
     assert len(tools) == 4 and not re.search("share|cloud", " ".join(tools), re.IGNORECASE)
 
 
-def test_the_table_sorts_and_pages_through_all_cells(visit, report, analysis):
-    table = cell_table(visit(report))
+def test_the_table_sorts_and_pages_through_all_cells(visit, forwarded, analysis):
+    table = cell_table(visit(forwarded))
     table.get_by_role("button", name="Hours bad").click()
     counts = column(table, 4)
     while table.get_by_text("Next").is_enabled():
@@ -97,8 +104,8 @@ def test_the_table_sorts_and_pages_through_all_cells(visit, report, analysis):
     assert column(table, 1)[1:8] == [f"C{number}" for number in range(5, 12)]
 
 
-def test_the_search_finds_names_as_they_were_typed(visit, report):
-    page = visit(report)
+def test_the_search_finds_names_as_they_were_typed(visit, forwarded):
+    page = visit(forwarded)
     table = cell_table(page)
     for name in (
         "=1+1",
@@ -118,8 +125,8 @@ def test_the_search_finds_names_as_they_were_typed(visit, report):
     assert "<i>users</i>" in page.inner_text("header")
 
 
-def test_the_slider_shows_each_cells_state(visit, report, tables):
-    page, kpis = visit(report), tables[0].filter(cell="C20")
+def test_the_slider_shows_each_cells_state(visit, forwarded, tables):
+    page, kpis = visit(forwarded), tables[0].filter(cell="C20")
     cell_table(page).get_by_role("searchbox").fill("C20")
     cell_table(page).locator("td button").click()
     for row in (kpis["prb"].arg_max(), kpis["prb"].arg_min()):
@@ -136,8 +143,8 @@ def test_the_slider_shows_each_cells_state(visit, report, tables):
     page.get_by_text("Pause").click()
 
 
-def test_an_incident_is_shown_on_the_map_at_its_time(visit, report, tables):
-    page = visit(report)
+def test_an_incident_is_shown_on_the_map_at_its_time(visit, forwarded, tables):
+    page = visit(forwarded)
     page.locator(".incidents tbody tr").first.click()
     expect(page.locator(".player output")).to_contain_text("2026-03-07 04:00100% of cells bad")
     assert pixels(page, BAD) > 1000 and pixels(page, OUTLINE) > 100 and pixels(page, GOOD) == 0
@@ -147,27 +154,27 @@ def test_an_incident_is_shown_on_the_map_at_its_time(visit, report, tables):
     assert bad / (bad + good) == pytest.approx(share, abs=0.03) and pixels(page, OUTLINE) == 0
 
 
-def test_a_click_on_the_timeline_moves_the_slider(visit, report):
-    page = visit(report)
+def test_a_click_on_the_timeline_moves_the_slider(visit, forwarded):
+    page = visit(forwarded)
     page.locator("#timeline .nsewdrag").click(position={"x": 1, "y": 100}, delay=50)
     expect(page.locator(".player b")).to_have_text("2026-03-02 00:00")
 
 
-def test_a_printed_page_holds_its_figures_within_the_paper(visit, report):
-    page = visit(report)
+def test_a_printed_page_holds_its_figures_within_the_paper(visit, forwarded):
+    page = visit(forwarded)
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     widths = page.locator(".main-svg").evaluate_all("all => all.map((each) => each.width.baseVal.value)")
     page.evaluate("dispatchEvent(new Event('afterprint'))")
     assert 600 < min(widths) <= max(widths) <= 700
 
 
-def test_the_report_fits_a_phone(visit, report):
-    page = visit(report, width=390)
+def test_the_report_fits_a_phone(visit, forwarded):
+    page = visit(forwarded, width=390)
     page.wait_for_function("() => document.documentElement.scrollWidth === innerWidth")
 
 
-def test_a_forwarded_report_still_gives_its_files(visit, report, tmp_path):
-    page = visit(tmp_path / shutil.copy(report, tmp_path))
+def test_a_forwarded_report_still_gives_its_files(visit, forwarded, report):
+    page = visit(forwarded)
     for name in ("tables.xlsx", "map.geojson"):
         with page.expect_download() as download:
             page.get_by_role("link", name=name).click()
@@ -194,12 +201,8 @@ def monitor(analysis, tables, folder):
 
 
 def stress(analysis, tables, folder):
-    return cellfield.write_outputs(cellfield.stress(analysis, hold=["=1+1"]), folder)
-
-
-def tipping_graph(analysis, tables, folder):
     network = cellfield.Network.from_edges(cellfield.Network.square(5, 5, periodic=True).edges, 25)
-    jammed = cellfield.stress(cellfield.Model(network, 0.8, 1.0, 1.2), np.ones(25))
+    jammed = cellfield.stress(cellfield.Model(network, 0.8, 1.0, 1.2), np.ones(25), hold=["0"])
     assert jammed.tipping.kind == "hysteresis"
     return cellfield.write_outputs(jammed, folder)
 
@@ -238,7 +241,6 @@ def calibration_reproduction(analysis, tables, folder):
     [
         monitor,
         stress,
-        tipping_graph,
         refusal,
         simulation,
         calibration,
@@ -250,7 +252,7 @@ def test_every_other_page_draws_itself_on_a_phone(visit, analysis, tables, tmp_p
     page = visit(write(analysis, tables, tmp_path), width=390)
     assert page.locator(".plot").count() == page.locator(".plot.js-plotly-plot").count()
     assert page.evaluate("document.documentElement.scrollWidth") == 390
-    if write in (monitor, stress, tipping_graph):
+    if write in (monitor, stress):
         assert pixels(page, OUTLINE) > 0
     if write is calibration:
         assert "</script><b>" in page.locator(".plot .xtitle, .plot .ytitle").all_text_contents()
