@@ -14,6 +14,7 @@ import xlsxwriter
 
 from cellfield import InputError
 from cellfield.tables import inspect_exports, read_network, scratch
+from cellfield.tables.growths import read_growths
 from cellfield.tables.rows import is_total, without_false_site
 
 TIMES = pd.date_range("2026-03-12", periods=48, freq="h")
@@ -254,6 +255,10 @@ def test_a_site_called_0_is_real_only_among_its_like(sites, is_real):
 def test_totals_are_told_from_cells():
     assert all(map(is_total, ["Grand Total", "L100 Total", "Gesamtergebnis", "Total général", "Итого"]))
     assert not any(map(is_total, ["TOTAL_1", "IKEJA TOTAL", "Summer", "L100 Total 2"]))
+
+
+def test_growths_leave_out_a_total(write):
+    assert read_growths(write("cell;growth\nA;20%\nB;\nTotal;20%\n"), ["A", "B"]) == {"A": 0.2}
 
 
 def test_a_large_export_with_a_counter_of_neighbours_is_still_an_export():

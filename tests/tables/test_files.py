@@ -166,6 +166,15 @@ def test_workbook_with_date_and_clock_columns_numeric_ids_and_markers(read, tmp_
     np.testing.assert_array_equal(found.loads.ravel(), [1.125, np.nan, 7.5])
 
 
+def test_a_stray_value_in_a_sheets_far_corner_is_refused(read, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "k.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write("A1", "time")
+        sheet.write("XFD1048576", "x")
+    with pytest.raises(InputError, match="XFD1048576"):
+        read(tmp_path / "k.xlsx")
+
+
 def test_frames_and_parquet(read, tmp_path):
     frame = pl.DataFrame(ROWS, schema=["time", "cell", "x"], orient="row")
     frame.with_columns(pl.col("cell").cast(pl.Categorical)).write_parquet(tmp_path / "k.parquet")
@@ -192,6 +201,9 @@ def test_frames_and_parquet(read, tmp_path):
         (b"PK\x03\x04 cut short", "Cannot read"),
         (gzip.compress(CLEAN.encode())[:-20], "Cannot read"),
         (gzip.compress(gzip.compress(gzip.compress(gzip.compress(CLEAN.encode())))), "archives deep"),
+        ("a" * 2_000_000, "longer than"),
+        ("a," * 500_000, "500,000 columns"),
+        (b"Rar!\x1a\x07\x01\0", "RAR"),
         (bytes(range(256)) * 4, "not a CSV"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",

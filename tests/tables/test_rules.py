@@ -173,3 +173,11 @@ def test_the_suggested_limit_suits_the_whole_export(read):
 def test_swapped_rules_are_noted(read):
     assert "swapped" in read(TABLE, bad="calls > 1", degraded="calls > 3").notes[0]
     assert "swapped" not in str(read(TABLE, bad="calls > 3", degraded="calls > 1").notes)
+
+
+def test_deep_rules_are_computed_or_refused_and_never_explode(read):
+    text = "time,cell,x\n1,A,1\n1,B,0\n1,C,\n"
+    assert read(text, bad=" / ".join(["x"] * 60) + " > 0.5").labels.tolist() == [[1, -1, -1]]
+    assert read(text, bad="(x > 5 or (x > 0 and " * 12 + "x = 1" + "))" * 12).labels.tolist() == [[1, 0, -1]]
+    with pytest.raises(InputError, match="nests too many"):
+        read(text, bad="least(x, " * 24 + "x" + ")" * 24 + " > 0")

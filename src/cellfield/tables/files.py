@@ -1,6 +1,7 @@
-"""Opening files and frames as lazy tables. A new format needs only a function that yields `Table`s."""
+"""Opening files and frames as lazy tables. A new format needs only a branch in `Opener._file`."""
 
 import bz2
+import fnmatch
 import gzip
 import logging
 import lzma
@@ -35,6 +36,7 @@ MAX_ARCHIVE_DEPTH = 3
 # A file may always unpack to the first, and to this many times its own size if that is more.
 UNPACKED_BYTES_ALWAYS_ALLOWED = 256 << 20
 MAX_UNPACKING_RATIO = 200
+MAX_SHEET_CELLS = 500_000_000
 # A short list, because a few accented letters fit almost any code page.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "gb18030")
 _TABLE_NAME = r"(?i)(?!\.|~\$).*\.([ct]sv|txt|xls[xmb]?|ods|parquet|xml|t?gz|bz2|xz|tar|zip)"
@@ -146,6 +148,7 @@ class Opener:
         with zipfile.ZipFile(path) as archive:
             self._check_room(sum(member.file_size for member in archive.infolist()), name)
             if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+                _check_extents(archive, name)
                 return self._workbook(path, name)
             tables = []
             for member in archive.infolist():
@@ -291,7 +294,24 @@ def as_tuple(inputs: Any) -> tuple[Any, ...]:
     return () if inputs is None else (inputs,)
 
 
+def _check_extents(workbook: zipfile.ZipFile, name: str) -> None:
+    """A sheet is read as one rectangle, so a stray value in its far corner would exhaust the memory."""
+    for member in fnmatch.filter(workbook.namelist(), "xl/worksheets/*.xml"):
+        with workbook.open(member) as sheet:
+            corner = re.search(
+                r'dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"', sheet.read(4096).decode("latin-1")
+            )
+        if corner:
+            n_columns = sum(26**n * (int(letter, 36) - 9) for n, letter in enumerate(reversed(corner[1])))
+            if n_columns * int(corner[2]) > MAX_SHEET_CELLS:
+                raise InputError(
+                    f"A sheet of {name} reaches to cell {corner[1]}{corner[2]}. Delete the rows and columns "
+                    "beyond its table, or save it as CSV."
+                )
+
+
 def _files_at(path: Path) -> list[Path]:
+    """A file itself, or the tables in a folder."""
     if path.is_dir():
         inside = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
         # Folders beside the exports may hold anything, such as results. Folders alone hold the exports.

@@ -80,6 +80,8 @@ def _header_rows(grid: Grid, at: int, wanted: Collection[str], ragged: bool) -> 
     """The rows that make one header with the likeliest."""
     start, stop = at, at + 1
     for below in range(stop, min(at + MAX_HEADER_ROWS, len(grid))):
+        if has_date(grid[below][0]):
+            break
         is_named = any(fold(text) in wanted or text.lower() in _IDS for text in grid[below][:3])
         if is_named and _names_only_ids(grid, below):
             stop = below + 1

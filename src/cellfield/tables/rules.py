@@ -1,5 +1,6 @@
 """SQL expressions over a table's columns. Only what is translated here can run."""
 
+import math
 import operator
 import re
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from cellfield.tables.table import Table
 
 MAX_RULE_LENGTH = 20_000
 MAX_BRACKET_DEPTH = 25
+MAX_TERMS = 50_000
 # An id longer than this is compared as text, since a float would round it.
 FLOAT_DIGITS = 15
 Kind: TypeAlias = Literal["number", "text", "time", "condition"]
@@ -119,6 +121,8 @@ def compile_rule(text: str, kind: Kind, table: Table, option: str) -> Rule:
             raise InputError(f"{option} must be one expression.")
         if statements[0].alias and not re.search(r"(?i)\bas\b", re.sub(_QUOTED, "", text)):
             raise InputError(f"{option}: `{statements[0].alias}` at the end of `{text}` has no meaning.")
+        if _n_terms(statements[0]) > MAX_TERMS:
+            raise InputError(f"{option} nests too many of CASE, IN, BETWEEN, least, greatest and nullif.")
         expression = translator.as_kind(statements[0].unalias(), kind)
     except (SqlglotError, RecursionError):
         if kind == "number" and not re.search(r"[+*/]| - ", text):
@@ -140,6 +144,20 @@ def compile_rule(text: str, kind: Kind, table: Table, option: str) -> Rule:
     return Rule(
         expression, needs, name, tuple(translator.ratios), frozenset(translator.optional), has_branches
     )
+
+
+def _n_terms(rule: Any) -> int:
+    """The size of a rule once translated. Some constructs repeat their arguments, so nesting multiplies."""
+    total, waiting = 0, [(rule, 1)]
+    while waiting:
+        node, copies = waiting.pop()
+        total += copies
+        for child in node.iter_expressions():
+            repeats = 2 if isinstance(node, exp.Between | exp.Greatest | exp.Least) else 1
+            if child.arg_key == "this" and isinstance(node, exp.If | exp.Nullif | exp.In):
+                repeats = max(2, len(node.expressions))
+            waiting.append((child, copies * repeats))
+    return total
 
 
 def _as_sql(text: str, option: str) -> str:
@@ -224,8 +242,10 @@ class _Translator:
     def _condition(self, node: Any) -> pl.Expr:
         if isinstance(node, exp.And | exp.Or):
             sides = [self.as_kind(side, "condition") for side in node.flatten()]
-            joined = pl.all_horizontal(sides) if isinstance(node, exp.And) else pl.any_horizontal(sides)
-            return joined if self.option == "--where" else _if_all_known(sides, joined)
+            if self.option == "--where":
+                return pl.all_horizontal(sides) if isinstance(node, exp.And) else pl.any_horizontal(sides)
+            n_true = pl.sum_horizontal((side.cast(pl.UInt16) for side in sides), ignore_nulls=False)
+            return n_true >= (len(sides) if isinstance(node, exp.And) else 1)
         if isinstance(node, exp.Not):
             return ~self.as_kind(node.this, "condition")
         if type(node) in _COMPARISONS:
@@ -317,7 +337,7 @@ class _Translator:
             )
         if isinstance(node, exp.Add | exp.Sub | exp.Mul | exp.Neg):
             return result
-        return result.replace([float("inf"), float("-inf")], None).fill_nan(None)
+        return result.replace([math.inf, -math.inf, math.nan], None)
 
     def _alike(self, *nodes: Any) -> list[pl.Expr]:
         """Things to compare, all read as the kind that the literals among them show."""

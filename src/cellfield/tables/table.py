@@ -155,6 +155,8 @@ def explained(name: str) -> Iterator[None]:
         cause = str(error).partition("\n")[0]
         if "utf-8" in cause:
             cause += ". Give its --encoding"
+        elif "field limit" in cause:
+            cause = f'a value is longer than {csv.field_size_limit():,} characters, or has a stray quote (")'
         elif "malformed" in cause or "escaped" in cause or isinstance(error, csv.Error):
             cause = 'a value holds a stray quotation mark (")'
         raise InputError(f"Cannot read {name}: {cause}.") from None

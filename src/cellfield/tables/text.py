@@ -20,6 +20,7 @@ from cellfield.tables.table import OVERFLOW, SAMPLE_ROWS, Table
 SEPARATORS = ",;\t|"
 SNIFFED_CHARACTERS = 8_000
 SAMPLE_VALUES = 500_000
+MAX_COLUMNS = 500_000
 _FEWEST_SAMPLE_ROWS = 20
 _HEADER_WITHIN_CHARACTERS = 200_000
 
@@ -45,6 +46,8 @@ def separated_table(
     if not top.strip():
         raise NoTable(f"{name} is empty.")
     separator = separator or _sniffed(top)
+    if max(line.count(separator) for line in lines) >= MAX_COLUMNS:
+        raise InputError(f"{name} has more than {MAX_COLUMNS:,} columns. Give each cell and time a row.")
     reader = csv.reader(io.StringIO(top), delimiter=separator, skipinitialspace=True)
     rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
     heading = find_heading(rows)
@@ -91,6 +94,7 @@ def separated_table(
 
 
 def _sniffed(top: str) -> str:
+    top = top[: 2 * SNIFFED_CHARACTERS]
     some_lines = top[: top.find("\n", SNIFFED_CHARACTERS) + 1] or top
     dialect = clevercsv.Sniffer().sniff(some_lines, delimiters=list(SEPARATORS))
     return (dialect and dialect.delimiter) or ","
