@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -44,6 +45,18 @@ def map_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Ite
     # Numba's limit is per thread, so work that maps in its turn stays on its own thread.
     with ThreadPoolExecutor(threads, initializer=numba.set_num_threads, initargs=(1,)) as pool:
         yield from pool.map(work, items)
+
+
+def made_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
+    """The same items. If another thread is allowed, it makes each while the one before is in use."""
+    if numba.get_num_threads() == 1:
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(list, islice(items, 1))
+        while made := coming.result():
+            coming = pool.submit(list, islice(items, 1))
+            yield from made
 
 
 @contextmanager

@@ -139,3 +139,13 @@ def test_renumbering_a_large_network_changes_nothing(monkeypatch, structure, n_s
     for name in ("coupling", "sensitivity", "intercept", "typical_load"):
         np.testing.assert_allclose(getattr(renumbered.model, name), getattr(plain.model, name), atol=1e-5)
     np.testing.assert_allclose(renumbered.ratio_r, plain.ratio_r, rtol=1e-4)
+
+
+@pytest.mark.parametrize("sites", [None, np.arange(60) % 30])
+def test_renumbering_keeps_the_sites(monkeypatch, sites):
+    monkeypatch.setattr(numbering, "CACHED_NODES", 10)
+    masts_m = np.tile(np.random.default_rng(0).uniform(0, 5000, (30, 2)), (2, 1))
+    given = Network.from_coordinates(masts_m, nearest=3, sites=sites)
+    found = numbering.Numbering.of(given)
+    assert given.within_site.sum() == 30
+    np.testing.assert_array_equal(found.network.within_site, given.within_site[found.edges])

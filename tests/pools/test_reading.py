@@ -75,6 +75,19 @@ def test_an_hour_that_comes_twice_where_the_snapshots_are_cut(tmp_path, client, 
     assert len(assert_same(inputs, client, 4, timezone="Europe/Berlin").times) == HOURS
 
 
+def test_a_worker_killed_between_reading_and_placing(tmp_path, client, kill_worker, monkeypatch):
+    cut, kills = Grid._cut_windows, []
+
+    def cut_after_a_kill(grid):
+        if not kills:
+            kills.append(kill_worker())
+        return cut(grid)
+
+    monkeypatch.setattr(Grid, "_cut_windows", cut_after_a_kill)
+    assert_same(written(tmp_path, counters().reverse().partition_by("band")), client, 3)
+    assert kills
+
+
 def test_files_with_different_columns_are_joined(tmp_path, client):
     assert_same(written(tmp_path, [counters().drop("users"), counters().drop("drops")]), client, 1)
 

@@ -54,32 +54,33 @@ class CrossFit:
 
     def chances(self, block: Block) -> Floats:
         """(N, length) the held-out probability of each scored state given all other cells; 1 if unscored."""
-        folds = self.folds[block.rows]
-        chances = np.empty((len(block.labels), block.length))
-        for fold in np.unique(folds):
-            lanes = np.flatnonzero(folds == fold)
-            refit = self.refits[fold]
-            logits = refit.design.logits(block, block.labels, refit.coefficients).take(lanes, axis=2)
-            labels, scored = block.labels.take(lanes, axis=1), block.scored.take(lanes, axis=1)
-            chances[:, lanes] = self._seen_chances(logits, labels, scored, block.rows.start + lanes)
-        return chances
+        folds, design = np.resize(self.folds[block.rows], block.width), self.whole.design
+        logits = design.logits(block, block.labels, self.refits[folds[0]].coefficients)
+        for fold in set(folds.tolist()) - {folds[0]}:
+            own = design.logits(block, block.labels, self.refits[fold].coefficients)
+            np.copyto(logits[1:], own[1:], where=folds == fold)
+        return self._seen_chances(logits, block)[:, : block.length]
 
-    def _seen_chances(self, logits: Floats, labels: Ints, scored: Bools, rows: Ints) -> Floats:
+    def _seen_chances(self, logits: Floats, block: Block) -> Floats:
         """Integrates over the shock, as inferred from the terms that do not involve the cell's own state."""
         whole, history = self.whole, self.whole.design.history
-        hits = labels == np.arange(len(logits), dtype=np.int8)[:, None, None]
+        hits = (block.labels == np.arange(len(logits), dtype=np.int8)[:, None, None]) & block.scored
 
         def seen(shock: Floats) -> Floats:
-            return np.where(scored, np.sum(shocked_chances(logits, shock) * hits, axis=0), np.float32(1))
+            return np.asarray(
+                np.einsum("knl,knl->nl", shocked_chances(logits, shock[None]), hits) + ~block.scored
+            )
 
         if not whole.has_shock:
-            return seen(np.zeros(len(rows)))
+            return seen(np.zeros(block.width))
         large = history.network.n_nodes >= _LARGE_NETWORK
         points, weights = special.roots_hermitenorm(_SHOCK_POINTS_LARGE if large else _SHOCK_POINTS_SMALL)
-        shocks = whole.shocks.mean[rows] + points[:, None] * np.sqrt(whole.shocks.variance[rows])
+        shocks = block.padded(whole.shocks.mean) + points[:, None] * np.sqrt(
+            block.padded(whole.shocks.variance)
+        )
         chances = np.stack([seen(shock) for shock in shocks])
         logs = np.log(chances)
-        power = whole.shocks.power[rows]
+        power = block.padded(whole.shocks.power)
         posterior = power * logs.sum(axis=1, dtype=float) - (shocks / whole.spreads[Term.SHOCK]) ** 2 / 2
         posterior += (np.log(weights) + points**2 / 2)[:, None]
         if Term.COUPLING in whole.design.terms:
@@ -89,4 +90,4 @@ class CrossFit:
         logs += (posterior - posterior.max(axis=0)).astype(np.float32)[:, None]
         logs -= logs.max(axis=0)
         np.exp(logs, out=logs)
-        return np.asarray(np.sum(logs * chances, axis=0) / logs.sum(axis=0))
+        return np.asarray(np.einsum("pnl,pnl->nl", logs, chances) / logs.sum(axis=0))

@@ -15,6 +15,7 @@ from cellfield.compute import inline_kernel, kernel
 from cellfield.vectors.simd import WIDTH, Vector, any_of, convert, load, store, total, where
 
 MAX_LOGIT = 256.0
+_LEAST_CHANCE = math.exp(-40)
 _MAX_VOTES = 127  # neighbours counted in one int8
 
 
@@ -100,6 +101,36 @@ def fill_logits(
         for step in range(slots.n_steps):
             for lane in range(labels.shape[1]):
                 out[step, node, lane] = logits[step, lane]
+
+
+@kernel
+def fill_chances(logits: Floats, shock_factors: Floats, out: Floats) -> None:
+    """Write to `out` (q, N, width) the states' probabilities, averaged over the points of the shock.
+
+    `logits` has that shape too, and `shock_factors` is as for `add_sums`.
+    """
+    (points, steps, width), n_nodes = shock_factors.shape, logits.shape[1]
+    odds, mean = np.empty((steps, width)), np.empty((steps + 1, width))
+    for node in range(n_nodes):
+        for lane in range(0, width, WIDTH):
+            store(mean, (0, lane), _LEAST_CHANCE)
+            for step in range(steps):
+                store(
+                    odds, (step, lane), precise_exp(convert(load(logits, (step + 1, node, lane)), np.float64))
+                )
+                store(mean, (step + 1, lane), _LEAST_CHANCE)
+            for point in range(points):
+                summed = convert(1, np.float64)
+                for step in range(steps):
+                    summed += load(odds, (step, lane)) * load(shock_factors, (point, step, lane))
+                share = (1 / points) / summed
+                store(mean, (0, lane), load(mean, (0, lane)) + share)
+                for step in range(steps):
+                    shocked = load(odds, (step, lane)) * load(shock_factors, (point, step, lane))
+                    store(mean, (step + 1, lane), load(mean, (step + 1, lane)) + shocked * share)
+        for state in range(steps + 1):
+            for lane in range(width):
+                out[state, node, lane] = mean[state, lane]
 
 
 @kernel

@@ -32,8 +32,10 @@ class Numbering:
         ends = np.argsort(nodes).astype(np.int32)[given.edges]
         edges = np.argsort(ends.min(axis=1), kind="stable")
         names = tuple(given.names[node] for node in nodes)
+        # Either may say which cells share a site.
+        positions_m = None if given.positions_m is None else given.positions_m[nodes]
         sites = None if given.sites is None else given.sites[nodes]
-        return cls(given, Network(ends[edges], names, sites=sites), nodes, edges)
+        return cls(given, Network(ends[edges], names, positions_m, sites), nodes, edges)
 
     def restored(self, model: Model) -> Model:
         """A model of `network` as one of the given network."""

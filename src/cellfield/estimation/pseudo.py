@@ -9,7 +9,7 @@ from cellfield.estimation.curvature import Curvature
 from cellfield.estimation.history import Block
 from cellfield.estimation.kernels import add_sums
 from cellfield.estimation.shocks import updated_shocks
-from cellfield.estimation.solution import Solution, likeliest_spread, times_counted
+from cellfield.estimation.solution import Solution, likeliest_spread, shock_factors, times_counted
 from cellfield.estimation.terms import Term
 
 _MAX_STEPS = 80
@@ -52,7 +52,6 @@ def block_sums(solution: Solution, block: Block, scope: Scope = ALL) -> Sums:
     """One block's share of the sums."""
     design, slots = solution.design, solution.design.slots
     scored = block.scored if scope.rows is None else block.scored & (block.padded(scope.rows) > 0)
-    weights = 2.0 * np.arange(1, slots.n_steps + 1)
     score, hessian = np.zeros(slots.starts[-1]), np.zeros(slots.hessian_starts[-1])
     shock_rows = np.zeros((1 + design.n_shared, block.width))
     scenes, scratch, loss = solution.scenes(block), design.scratch(block), 0.0
@@ -63,7 +62,7 @@ def block_sums(solution: Solution, block: Block, scope: Scope = ALL) -> Sums:
             block.loads,
             scored.view(np.int8),
             solution.coefficients,
-            np.exp(shocks[:, None] * weights[:, None]),
+            shock_factors(shocks, slots.n_steps),
             scratch,
             score,
             hessian,

@@ -10,6 +10,7 @@ from scipy.optimize import brentq
 from cellfield.arrays import Floats, Ints
 from cellfield.estimation.design import Design
 from cellfield.estimation.history import Block
+from cellfield.estimation.kernels import fill_chances
 from cellfield.estimation.terms import Term
 from cellfield.model import Model
 
@@ -110,8 +111,7 @@ class Solution:
 
     def chances(self, block: Block, labels: Ints, shocks: Floats) -> Floats:
         """(q, N, width) each state's probability given the neighbours, in one of the `scenes`."""
-        logits = self.design.logits(block, labels, self.coefficients)
-        return np.asarray(sum(shocked_chances(logits, shock) for shock in shocks) / len(shocks))
+        return shocked_chances(self.design.logits(block, labels, self.coefficients), shocks)
 
     def model(self) -> Model:
         return self.design.model(self.parameters, self.spreads)
@@ -122,13 +122,16 @@ def times_counted(term: Term) -> int:
     return 2 if term is Term.EDGE_COUPLING else 1
 
 
-def shocked_chances(logits: Floats, shock: Floats) -> Floats:
-    """Softmax over the first axis of (q, N, width) logits, after a (width,) shock."""
-    odds = logits + (2 * np.arange(len(logits))[:, None, None] * shock).astype(np.float32)
-    odds -= odds.max(axis=0)
-    np.exp(np.maximum(odds, -40, out=odds), out=odds)
-    odds /= odds.sum(axis=0)
-    return np.asarray(odds)
+def shock_factors(shocks: Floats, n_steps: int) -> Floats:
+    """(points, steps, width) what (points, width) shocks multiply each state's odds against state 0 by."""
+    return np.exp(shocks[:, None] * 2.0 * np.arange(1, n_steps + 1)[:, None])
+
+
+def shocked_chances(logits: Floats, shocks: Floats) -> Floats:
+    """(q, N, width) probabilities from such logits, averaged over (points, width) shocks."""
+    chances = np.empty_like(logits)
+    fill_chances(logits, shock_factors(shocks, len(logits) - 1), chances)
+    return chances
 
 
 def likeliest_spread(shrunk: Floats, information: Floats, spread: float) -> float:

@@ -7,6 +7,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from cellfield.arrays import Bools, Floats, Ints
+from cellfield.compute import made_ahead
+from cellfield.model.pieces import CACHED_NODES
 from cellfield.monitoring.calibration import Calibration, Expectation
 from cellfield.monitoring.regions import Regions, log_total
 from cellfield.monitoring.snapshots import Snapshots
@@ -45,6 +47,15 @@ class Event(NamedTuple):
     expected_impaired: float
     traffic: float
     p_value: float
+
+
+class _Scan(NamedTuple):
+    """What a snapshot shows by itself: each patch's normal score and evidence, and the statistic of all."""
+
+    expected: Expectation
+    deviations: Floats
+    evidence: Floats
+    statistic: float
 
 
 class Verdict(NamedTuple):
@@ -87,12 +98,18 @@ class Judge:
         self._regions, self._learnt, self._rate, self._memory = regions, learnt, rate, memory
         self._day = learnt.schedule.per_day
         self._slow_prior = np.append(regions.patches.log_prior, _NETWORK_LOG_PRIOR)
+        # Cells of a block go together, so each further one says less than the first.
+        self._block_weights = 1 / np.sqrt(np.sqrt(regions.patches.sizes, dtype=np.float32))
 
     def verdicts(self, snapshots: Snapshots, log_odds: Floats) -> Iterator[Verdict]:
         """For a block, from its (q - 1, T, N) corrected log-odds."""
         learnt, memory, schedule = self._learnt, self._memory, self._learnt.schedule
-        rows = zip(learnt.expectations(snapshots, log_odds), learnt.habits.absences(snapshots), strict=True)
-        for row, (expected, (kind, silent, dead, missing)) in enumerate(rows):
+        scans: Iterator[_Scan] = map(self._scan, learnt.expectations(snapshots, log_odds))
+        if snapshots.labels.shape[1] > CACHED_NODES:
+            scans = made_ahead(scans)
+        rows = zip(scans, learnt.habits.absences(snapshots), strict=True)
+        for row, (scan, (kind, silent, dead, missing)) in enumerate(rows):
+            expected = scan.expected
             tick, known, usual = snapshots.ticks[row], snapshots.known[row], learnt.habits.usual_load[kind]
             steps = (tick - memory.tick) / schedule.period if snapshots.dated == schedule.dated else 1
             memory.slow *= _SLOW_LEAK ** max(float(steps), 1)
@@ -107,11 +124,16 @@ class Judge:
             )
             # The few cells that report in a blank hour are no fair sample.
             if n_known >= max(learnt.known_share * active / 2, 1):
-                found += self._congestion(statistics, expected, known)
+                found += self._congestion(statistics, scan, known)
             loads = usual if snapshots.loads is None else snapshots.loads[row]
             events = [_event(*each, expected, loads, usual) for each in found]
             totals = int(expected.events[-1].sum()), float(expected.modelled[-1].sum()) / max(n_known, 1)
             yield Verdict(statistics, sorted(events, key=lambda event: event.p_value), n_known, *totals)
+
+    def _scan(self, expected: Expectation) -> _Scan:
+        deviations = self._regions.deviations(expected.events, expected.shocked, self._learnt.inflation)
+        evidence = self._regions.evidence(deviations)
+        return _Scan(expected, deviations, evidence, log_total(evidence) + _REGIONAL_OFFSET)
 
     def _alarm(self, kind: str, statistic: float) -> float:
         """The least false alarm rate at which this raises an alarm, or 0 if it raises none."""
@@ -169,8 +191,7 @@ class Judge:
             return []
         lost = np.maximum(chances, _BLOCK_LOSS)
         ratios = np.where(missing, fresh * np.log(lost / chances), np.log((1 - lost) / (1 - chances)))
-        # Cells of a block go together, so each further one says less than the first.
-        blocks = patches.sums(ratios) / patches.sizes**0.25 + patches.log_prior
+        blocks = patches.sums(ratios) * self._block_weights + patches.log_prior
         blocks[patches.sums(fresh) < _SMALLEST_BLOCK] = -1e6
         # A server that stops may serve cells all over the map, so a large enough number counts too.
         count, usual = np.count_nonzero(fresh), float(chances.sum()) + 0.005 * len(fresh) + 2
@@ -192,20 +213,20 @@ class Judge:
             fresh = block
         return [("missing", np.flatnonzero(fresh), p_value)]
 
-    def _congestion(self, statistics: dict[str, float], expected: Expectation, known: Bools) -> list[_Found]:
+    def _congestion(self, statistics: dict[str, float], scan: _Scan, known: Bools) -> list[_Found]:
+        expected, deviations, evidence, statistic = scan
         regions, (events, _, shocked, _, deviation) = self._regions, expected
-        deviations = regions.deviations(events, shocked, self._learnt.inflation)
-        evidence = regions.evidence(deviations)
-        statistics["regional"] = log_total(evidence) + _REGIONAL_OFFSET
+        statistics["regional"] = statistic
         statistics["network"] = self._learnt.network_statistic(deviation)
         found: list[_Found] = []
         rest = known.copy()
         for _ in range(_MOST_REGIONS):
-            p_value = self._alarm("regional", log_total(evidence) + _REGIONAL_OFFSET)
+            p_value = self._alarm("regional", statistic)
             if not p_value or not len(nodes := regions.place(evidence, events, shocked, rest)):
                 break
             found, rest[nodes] = self._joined(found, nodes, p_value), False
             evidence = self._evidence(events, shocked, rest)
+            statistic = log_total(evidence) + _REGIONAL_OFFSET
         if p_value := self._alarm("network", statistics["network"]):
             found = self._network_wide(found, p_value, expected, known, rest)
         deviations = np.append(deviations, np.float32(deviation))
