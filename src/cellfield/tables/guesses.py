@@ -11,7 +11,14 @@ from cellfield.tables.stamps import has_date
 from cellfield.tables.suggestions import congestion_measures
 from cellfield.tables.table import Table
 
-MOST_CELLS_AT_A_SITE = (
+MOST_CELLS_AT_A_SITE = 100
+_TIME = r"(period|result)?(start|begin|end)?(date|time|day|hour)+(stamp|id)?|snapshot|step|ts?|.*(时间|日期)"
+_ID_ENDING = r"(id|name|label|code|key|dn|名称|标识)?\d?"
+_CELLS = (
+    rf".*(cell|sector|小区)(fdd|tdd|du|cu)?{_ID_ENDING}|lncel{_ID_ENDING}",
+    r"[en]?c(g)?i|object|mo|l?dn|node|.*(id|name)",
+)
+_SITE = (
     r"(site|[eg]?nodeb|[eg]nb|(mr|ln|w)?bts|base(station)?|e?rbs|mecontext|managedelement|网元|基站)"
     + _ID_ENDING
 )
