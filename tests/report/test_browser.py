@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -12,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import cellfield
 from cellfield.analysis import listings, places
+from cellfield.radio.coverage import raster
 from cellfield.whatif import NO_LOAD
 
 FLAGS = (
@@ -213,7 +215,8 @@ def refusal(analysis, tables, folder):
 
 def simulation(analysis, tables, folder):
     scenario = cellfield.preset("lte-macro").with_settings(layout={"rings": 1})
-    return cellfield.write_simulation(scenario, 2, folder / "run.csv").paths["report"]
+    with mock.patch("cellfield.report.simulation_page.raster", partial(raster, pixels=40)):
+        return cellfield.write_simulation(scenario, 2, folder / "run.csv").paths["report"]
 
 
 def calibration(analysis, tables, folder):
@@ -223,7 +226,10 @@ def calibration(analysis, tables, folder):
 
 
 def ising_reproduction(analysis, tables, folder):
-    with mock.patch("cellfield.reproduce.ising.GRID", (0.1, 0.6)):
+    with (
+        mock.patch("cellfield.reproduce.ising.GRID", (0.1, 0.6)),
+        mock.patch("cellfield.reproduce.ising_trials.SNAPSHOTS", 200),
+    ):
         return cellfield.write_ising_reproduction(cellfield.reproduce_ising(), folder)
 
 
