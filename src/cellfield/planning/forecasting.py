@@ -1,19 +1,20 @@
 """The planner's last step: a scenario never measured, as the real network would count it."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from cellfield.compute import Progress
 from cellfield.errors import InputError
 from cellfield.planning.calibrator import Calibrator
 from cellfield.planning.risk import usual_rule
-from cellfield.planning.studies import Calibration, apply_calibrator, noted
+from cellfield.planning.studies import Calibration, apply_calibrator, as_calibrator, noted
 from cellfield.radio import Scenario, preset, simulate
 
 
 def forecast(
     scenario: Scenario | str,
-    calibrator: Calibrator,
+    calibrator: Calibrator | str | Path,
     snapshots: int,
     seed: int = 0,
     *,
@@ -29,6 +30,7 @@ def forecast(
     A tuned setting that has been changed since the tuning keeps its new value, with a note.
     """
     scenario = preset(scenario) if isinstance(scenario, str) else scenario
+    calibrator = as_calibrator(calibrator)
     if calibrator.columns_.cells is None:
         raise InputError(
             "This calibrator was fitted on wide tables, so its columns belong to no cell. Fit it on tables "

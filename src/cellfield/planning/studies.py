@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,7 @@ def fit_and_check(calibrator: Calibrator, paired: Paired) -> Calibration:
 
 
 def compare(
-    simulated: Any, measured: Any, calibrator: Calibrator | None = None, **options: Any
+    simulated: Any, measured: Any, calibrator: Calibrator | str | Path | None = None, **options: Any
 ) -> Calibration:
     """The distances between two tables, also after `calibrator` if one is given.
 
@@ -118,6 +119,7 @@ def compare(
     """
     reader = Calibrator(**options)
     if calibrator is not None:
+        calibrator = as_calibrator(calibrator)
         reader.columns = reader.columns or calibrator.columns or calibrator.columns_.kpis
         reader.cell, reader.time = reader.cell or calibrator.cell, reader.time or calibrator.time
     paired = reader._read_paired(simulated, measured)
@@ -138,17 +140,21 @@ def compare(
     )
 
 
+def as_calibrator(given: Calibrator | str | Path) -> Calibrator:
+    return given if isinstance(given, Calibrator) else Calibrator.load(given)
+
+
 def apply_calibrator(
-    calibrator: Calibrator,
+    calibrator: Calibrator | str | Path,
     simulated: Any,
     congested: str | None = None,
     reading: Mapping[str, Any] | None = None,
 ) -> Calibration:
-    """Calibrate a table. With `congested`, an SQL condition on it, also give each cell's risk.
+    """Apply a calibrator, or its file, to a table. With `congested`, an SQL condition, give each cell's risk.
 
     `reading` may give the table's `cell`, `time`, `decimal`, `encoding` and `sheet`.
     """
-    notes: list[str] = []
+    calibrator, notes = as_calibrator(calibrator), list[str]()
     samples, values = calibrator._read_simulated(simulated, notes, reading)
     correction, columns = calibrator.correction_, calibrator.columns_
     new, cautions = correction(values), correction.cautions(values)

@@ -99,7 +99,9 @@ def write_simulation(
     earlier = Path(out).with_name(f"{Path(out).stem}.scenario.toml")
     had_risk = earlier.is_file() and _CALIBRATED.encode() in earlier.read_bytes()
     paths = _paths(Path(out), mobiles, had_risk or calibrator is not None, inputs)
-    stale = paths.pop("risk") if had_risk and not calibrator else None
+    names = [path.name for path in paths.values()]
+    if not calibrator:
+        paths.pop("risk", None)
     folder, future = paths["counters"].parent, None
     if calibrator:
         # Here, so that a plain simulation does not wait for scikit-learn to load.
@@ -131,7 +133,7 @@ def write_simulation(
     load, loads = "ul_load" if scenario.technology == "umts" else "load", list[Floats]()
     sampler, sampled_share = np.random.default_rng(0), _LOADS_SAMPLED / (snapshots * cells.height)
     neighbours = simulator.neighbour_table()
-    with drafting(folder, [path.name for path in paths.values()]) as scratch:
+    with drafting(folder, names) as scratch:
         drafts = {role: scratch / path.name for role, path in paths.items()}
         streams = {role: _TableStream(drafts[role], is_ascii) for role in drafts.keys() & _STREAMED}
         for block in blocks:
@@ -158,8 +160,6 @@ def write_simulation(
             "report": simulation_page(simulator, summary, snapshots, seed, notes, future).encode(),
         }.items():
             drafts[role].write_bytes(content)
-    if stale:
-        stale.unlink(missing_ok=True)
     return SimulationFiles(
         paths,
         cells.height,

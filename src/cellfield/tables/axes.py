@@ -14,6 +14,7 @@ from cellfield.errors import InputError
 from cellfield.pools import Parts
 from cellfield.tables.headers import examples
 from cellfield.tables.pieces import Piece
+from cellfield.tables.rows import is_total, starts_as_total
 from cellfield.tables.source import Source
 from cellfield.tables.stamps import JOINER, parse_stamps
 from cellfield.tables.timeline import make_timeline
@@ -21,7 +22,6 @@ from cellfield.tables.timeline import make_timeline
 MAX_CELL_SNAPSHOTS = 2_000_000_000
 # Past this size, a grid that is less than 1% full means that a wrong column was named.
 SPARSE_GRID_ALLOWED = 10_000_000
-_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summary|average|合计|总计|汇总):?")
 
 
 class Axes:
@@ -37,7 +37,7 @@ class Axes:
         found = pieces.total(lambda piece: {kind: set(own) for kind, own in piece.texts.items()})
         self.texts = texts = {kind: sorted(own) for kind, own in found.items()}
         stamps, names = texts["time"], texts["cell"]
-        is_cell = np.array([bool(name) and not _TOTAL.fullmatch(name) for name in names])
+        is_cell = np.array([bool(name) and not is_total(name) for name in names])
         seen = pieces.total(partial(_times_seen, texts, is_cell))
         used = np.flatnonzero(seen.any(axis=0))
         parsed = parse_stamps([stamps[code] for code in used], source.day_first, notes)
@@ -99,7 +99,7 @@ def _rows_per_cell(texts: dict[str, list[str]], is_time: Bools, piece: Piece) ->
 def _check_times(unread: Iterable[str], any_read: bool, source: Source) -> None:
     """Refuse stamps that were meant as times. Words alone are labels, as in a row of totals."""
     texts = [text.replace(JOINER, " ") for text in unread if text]
-    damaged = [text for text in texts if re.search(r"\d", text) and not _TOTAL.match(text)]
+    damaged = [text for text in texts if re.search(r"\d", text) and not starts_as_total(text)]
     if damaged or (texts and not any_read):
         raise InputError(
             f'--time: "{source.time}" holds {examples(damaged or texts)}, which is neither a date with its '
@@ -150,7 +150,11 @@ def _beside_valid(codes: Ints, partners: Ints, is_valid: Bools) -> Ints:
 def _in_natural_order(names: set[str]) -> tuple[str, ...]:
     """Sorted with the numbers in them by value."""
     texts = pl.DataFrame({"name": list(names)}, {"name": pl.String})
-    padded = pl.first().str.replace_all(r"\d+", "\x01" + "0" * 24 + "${0}\x01")
-    return tuple(
-        texts.sort(padded.str.replace_all(r"\x010*(\d{24,}\x01)", "\x01${1}"), "name")["name"].to_list()
+    part = pl.element()
+    number = "\x01" + part.str.strip_chars_start("0").str.pad_start(24, "0") + "\x01"
+    padded = (
+        pl.first()
+        .str.extract_all(r"\d+|\D+")
+        .list.eval(pl.when(part.str.contains(r"^\d")).then(number).otherwise(part))
     )
+    return tuple(texts.sort(padded.list.join(""), "name")["name"].to_list())

@@ -83,7 +83,7 @@ class Opener:
             if not isinstance(item, str | os.PathLike):
                 tables.append(Table.of("the table", _from_frame(item)))
                 continue
-            for path in _files_at(Path(item)):
+            for path in files_at(Path(item)):
                 with explained(path.name):
                     allowed = MAX_UNPACKING_RATIO * path.stat().st_size
                     self._room_bytes = max(allowed, UNPACKED_BYTES_ALWAYS_ALLOWED)
@@ -310,14 +310,14 @@ def _check_extents(workbook: zipfile.ZipFile, name: str) -> None:
                 )
 
 
-def _files_at(path: Path) -> list[Path]:
+def files_at(path: Path) -> list[Path]:
     """A file itself, or the tables in a folder."""
     if path.is_dir():
         inside = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
         # Folders beside the exports may hold anything, such as results. Folders alone hold the exports.
         chosen = [file for file in inside if _is_table(file.name)]
         chosen = chosen or [file for file in inside if file.is_dir() and not file.is_symlink()]
-        return [found for file in chosen for found in _files_at(file)]
+        return [found for file in chosen for found in files_at(file)]
     if not path.exists():
         beside = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
         raise InputError(f"There is no file {path}. {nearest_choice(path.name, beside)}".strip())

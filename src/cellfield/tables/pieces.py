@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from cellfield.arrays import Ints
 from cellfield.errors import InputError
 from cellfield.pools import Parts, Pool
-from cellfield.tables.files import Opener, _files_at
+from cellfield.tables.files import Opener, files_at
 from cellfield.tables.headers import fold
 from cellfield.tables.layouts import as_long
 from cellfield.tables.numbers import NumberReader
@@ -137,7 +137,7 @@ def _located(inputs: tuple[Any, ...]) -> Iterator[Any]:
     """Files by their whole paths, since workers run in other folders."""
     for item in inputs:
         yield from (
-            map(Path.absolute, _files_at(Path(item))) if isinstance(item, str | os.PathLike) else [item]
+            map(Path.absolute, files_at(Path(item))) if isinstance(item, str | os.PathLike) else [item]
         )
 
 
@@ -188,7 +188,7 @@ class _Reader:
         for number, table in enumerate(self._tables):
             origin = Origin((self._number, number), table.table.name, table.inputs)
             for rows, is_filled in (each for batch in table for each in _filled_and_blank(batch)):
-                time, cell = (rows[name].shrink_dtype().to_numpy() for name in ("time", "cell"))
+                time, cell = (_narrowed(rows[name].to_numpy()) for name in ("time", "cell"))
                 if "site" in rows.columns:
                     sites.add(cell, rows["site"].to_numpy())
                 values = {c.name: _numbers(c) for c in rows if is_filled and c.name.startswith(kept)}
@@ -224,6 +224,10 @@ def _filled_and_blank(batch: pl.DataFrame) -> list[tuple[pl.DataFrame, bool]]:
     # A rule such as `x is null` makes a state even of blanks.
     filled = pl.any_horizontal(pl.col("^(input.*|load|kpi.*)$").is_not_null(), pl.col("^label$") != UNKNOWN)
     return [(batch.filter(filled), True), (batch.filter(~filled), False)]
+
+
+def _narrowed(codes: Ints) -> Ints:
+    return codes.astype(np.min_scalar_type(codes.max(initial=0)), copy=False)
 
 
 def _numbers(column: pl.Series) -> NDArray[Any]:

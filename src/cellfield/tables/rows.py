@@ -48,6 +48,11 @@ def is_total(name: str) -> bool:
     return bool(_TOTAL.fullmatch(name))
 
 
+def starts_as_total(text: str) -> bool:
+    """Whether a text is a footer such as "Total: 120 rows"."""
+    return bool(_TOTAL.match(text))
+
+
 def without_false_site(sites: Sequence[str | None], notes: list[str]) -> tuple[str | None, ...]:
     """Each cell's site, where "0" is unknown if it is what a failed look-up left.
 

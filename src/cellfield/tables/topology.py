@@ -19,7 +19,7 @@ from cellfield.tables.lists import cell_rows
 from cellfield.tables.matching import Matcher
 from cellfield.tables.neighbours import read_neighbours
 from cellfield.tables.observations import Observations
-from cellfield.tables.rows import as_text, is_placeholder, trimmed
+from cellfield.tables.rows import as_text, is_placeholder, trimmed, without_false_site
 from cellfield.tables.table import Table
 
 
@@ -92,6 +92,7 @@ def read_network(
             )
             edges.append(_by_distance(positions, sectors, radius_m, nearest, notes))
     if sites is not None:
+        sites = without_false_site(sites, notes)
         try:
             edges.append(Network.from_sites(sites).edges)
         except InputError as error:
