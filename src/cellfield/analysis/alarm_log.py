@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from cellfield.analysis.clock import Clock
-from cellfield.analysis.wording import listed as listed
+from cellfield.analysis.wording import listed
 from cellfield.monitoring import Incident, join_alarms
 
 # An incident is clear if under 2% of healthy weeks of hours would hold one as extreme.

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from cellfield.analysis import findings
-from cellfield.analysis.alarm_log import AlarmLog, listed
+from cellfield.analysis.alarm_log import AlarmLog
 from cellfield.analysis.clock import Clock
 from cellfield.analysis.display import Shown
 from cellfield.analysis.findings import Finding
@@ -18,6 +18,7 @@ from cellfield.analysis.json_values import plain
 from cellfield.analysis.model_file import SavedModel, load_model
 from cellfield.analysis.settings import checked, expand_paths
 from cellfield.analysis.watch_state import WatchState
+from cellfield.analysis.wording import listed
 from cellfield.arrays import Bools
 from cellfield.errors import InputError
 from cellfield.monitoring import Monitor, Snapshots
