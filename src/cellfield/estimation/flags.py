@@ -41,7 +41,7 @@ def separation(solution: Solution) -> str:
     if np.abs(design.node_sensitivities(solution.coefficients)).max() > _STEEP and _load_separates(solution):
         return (
             "The load separates the states perfectly, as when the rule is written on the load column. "
-            "That leaves nothing for the neighbours to explain, and the sensitivity has no finite value. "
+            "That leaves nothing for the neighbours to explain, and nothing to learn about the load. "
             "Use a measure of demand as the load, and a measure of quality or resource use in the rule."
         )
     if np.abs(solution.parameters[design.couplings]).max(initial=0) > _STEEP:
