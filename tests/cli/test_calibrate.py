@@ -51,6 +51,8 @@ def test_names_stay_text_and_other_columns_are_kept(run, tables):
     assert run("calibrate", "fit", "a.csv", "b.csv", "--column", "<i>x", "--out", "out")[0] == 0
     assert run("calibrate", "apply", "out/calibrator.cellfield", "a.csv", "--out", "out")[0] == 0
     assert Path("out/calibrated.csv").read_text().splitlines()[1] == '0,"\'=1+1",2.0,"007"'
+    distances = pl.read_excel("out/calibration-tables.xlsx", sheet_name="distances")
+    assert "=1+1 <i>x" in distances["columns"]
     page = Path("out/calibration.html").read_text("utf-8")
     assert "</script><b>" not in page and "<i>x" not in page and "&lt;/script&gt;&lt;b&gt; &lt;i&gt;x" in page
 

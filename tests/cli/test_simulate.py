@@ -41,6 +41,8 @@ def test_streamed_blocks_are_pythons_result(run, monkeypatch, suffix):
         path = f"{name}.{suffix}"
         found = pl.read_csv(path, try_parse_dates=True) if suffix == "csv" else pl.read_parquet(path)
         assert_frame_equal(found, table, check_dtypes=False, abs_tol=0.006 if "mobiles" in name else 1e-8)
+    means = pl.read_excel("a.tables.xlsx", sheet_name="summary")["ul_load"]
+    assert means.to_numpy() == pytest.approx(expected["ul_load"].mean(axis=0), rel=1e-5)
 
 
 @pytest.mark.parametrize("out", ["my run.csv", "run.parquet"])

@@ -5,6 +5,7 @@ from made_up import NAMES, OPTIONS, export
 import cellfield
 
 RENAMED = {"C0": "[red]x", "C1": "a\x1b[2Jb\x07", "C2": "<r>x</r>", "C3": "_x0041_", "C4": "a\u202eb"}
+RENAMED["C25"] = "C25_" + "LongName" * 20
 
 
 @pytest.fixture(scope="session")

@@ -175,6 +175,14 @@ def test_the_report_fits_a_phone(visit, forwarded):
     page.wait_for_function("() => document.documentElement.scrollWidth === innerWidth")
 
 
+def test_a_long_name_does_not_push_the_numbers_out_of_sight(visit, forwarded):
+    for width, heading in ((1366, "Alarms"), (390, "Time bad")):
+        table = cell_table(visit(forwarded, width))
+        table.get_by_role("searchbox").fill("LongName")
+        box = table.get_by_role("button", name=heading).bounding_box()
+        assert len(column(table, 1)) == 1 and box["x"] + box["width"] < width
+
+
 def test_a_forwarded_report_still_gives_its_files(visit, forwarded, report):
     page = visit(forwarded)
     for name in ("tables.xlsx", "map.geojson"):
@@ -260,5 +268,7 @@ def test_every_other_page_draws_itself_on_a_phone(visit, analysis, tables, tmp_p
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     if write in (monitor, stress):
         assert pixels(page, OUTLINE) > 0
+    if write is simulation:
+        assert page.get_by_role("link").get_attribute("download") == "run.tables.xlsx"
     if write is calibration:
         assert "</script><b>" in page.locator(".plot .xtitle, .plot .ytitle").all_text_contents()

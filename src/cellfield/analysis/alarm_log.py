@@ -11,6 +11,7 @@ import polars as pl
 from cellfield.analysis.clock import Clock
 from cellfield.analysis.wording import listed
 from cellfield.monitoring import Incident, join_alarms
+from cellfield.tables.headers import counted
 
 # An incident is clear if under 2% of healthy weeks of hours would hold one as extreme.
 _CLEAR = 0.02 / 168
@@ -44,6 +45,11 @@ def with_names(scores: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
         cells=pl.Series(cells, dtype=pl.List(pl.String)),
         events=pl.Series(events, dtype=pl.List(pl.Struct(event))),
     )
+
+
+def clear_first(incidents: pl.DataFrame) -> pl.DataFrame:
+    """These rows of `AlarmLog.incidents`, with those that may be chance last."""
+    return incidents.sort("clear", descending=True, maintain_order=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,12 +100,20 @@ class AlarmLog:
         """`incidents` and `alarms`, by name."""
         return {"incidents": self.incidents, "alarms": self.alarms}
 
+    def worst_hour(self) -> tuple[str, float] | None:
+        """The hour of the day with the highest share of bad cells, such as `20:00`, and that share."""
+        if not self.clock.has_dates or self.clock.period > np.timedelta64(1, "h"):
+            return None
+        hours = self.clock.times.astype("datetime64[h]").astype(int) % 24
+        bad, known = (np.bincount(hours, self.scores[name].fill_null(0)) for name in ("bad", "known"))
+        shares = bad / np.maximum(known, 1)
+        return f"{shares.argmax():02}:00", float(shares.max())
+
     def incidents_at(self, rows: Sequence[int]) -> pl.DataFrame:
         """The `incidents` that have an alarm in these rows of `scores`, the clear ones first."""
         wanted = set(rows)
         numbers = [number for number, each in enumerate(self._joined, 1) if wanted.intersection(each.rows)]
-        found = self.incidents.filter(pl.col("incident").is_in(numbers))
-        return found.sort("clear", descending=True, maintain_order=True)
+        return clear_first(self.incidents.filter(pl.col("incident").is_in(numbers)))
 
     @cached_property
     def _events(self) -> list[list[dict[str, Any]]]:
@@ -150,10 +164,13 @@ def _explanation(incident: Incident, lasted: bool, unit: str) -> str:
     bad = "bad" if (seen, usual) == (worst["bad"], worst["expected"]) else "degraded or bad"
     expected = f"about {usual:,.0f} would be usual" if usual > 0.5 else "none usually are"
     when = "At its worst, " if lasted else ""
+    were = "was" if seen == 1 else "were"
     if kind == "network":
-        return f"{when}{seen:,} cells were {bad} across the network, where {expected}."
-    count = f"{seen:,} of {size:,} cells"
+        return f"{when}{counted(seen, 'cell')} {were} {bad} across the network, where {expected}."
+    if kind == "regional" and seen == size == 1:
+        return f"{around} was {bad}, which the model did not expect."
+    count = f"{seen:,} of {counted(size, 'cell')}"
     if kind == "slow":
         lasting = f"Cells around {around} were slightly worse than usual for {unit}s on end"
-        return f"{lasting}: {count} were {bad}, where {expected}."
-    return f"{when}{count} around {around} were {bad}, where {expected}."
+        return f"{lasting}: {count} {were} {bad}, where {expected}."
+    return f"{when}{count} around {around} {were} {bad}, where {expected}."

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from cellfield.analysis.alarm_log import AlarmLog
+from cellfield.analysis.listings import worst_first
 from cellfield.analysis.wording import listed, percent, visible
 from cellfield.estimation import Fit
 from cellfield.tables.headers import counted
@@ -44,38 +45,61 @@ def verdict(findings: Iterable[Finding]) -> str:
     return visible("\n".join(f"{finding.question} {finding.answer}." for finding in findings))
 
 
-def health_finding(log: AlarmLog, cells: pl.DataFrame) -> Finding:
-    """From the incidents and from how often `cells` were bad: a network can be steady, and steadily bad."""
+def health_finding(log: AlarmLog, cells: pl.DataFrame, clustered: bool = False) -> Finding:
+    """From the incidents and from how often `cells` were bad: a network can be steady, and steadily bad.
+
+    Even the best network has a worst cluster, so if the states are `clustered`, only incidents count.
+    """
     share = cells["bad"].to_numpy().sum() / max(cells["observed"].to_numpy().sum(), 1)
-    level, chronic = f"cells are bad {percent(share)} of the time", int((cells["bad_share"] > 0.5).sum())
-    verb = "is" if chronic == 1 else "are"
-    mostly_bad = f"Of the {len(cells):,} cells, {chronic:,} {verb} bad more often than not."
+    level = f"cells are bad {percent(share)} of the time"
+    # Quiet nights can hide evenings on which much of the network is bad.
+    hour, peak = log.worst_hour() or ("", 0.0)
+    at_peak = f"{percent(peak)} of cells are bad at {hour}" * (peak >= _UNHEALTHY_SHARE)
     clear, still_open = log.incidents.filter("clear"), log.open_incidents
     alarms, chance = int(log.scores["alarm"].sum()), log.false_alarm_rate * len(log.scores)
     story = (
         f"No incident stands out: {alarms:,} of {len(log.scores):,} {log.clock.unit}s raised an alarm, "
         f"and chance explains about {chance:,.0f}."
     )
-    if told := (clear if still_open.is_empty() else still_open).to_dicts():
-        when = log.clock.span(told[0]["start"], told[0]["end"])
-        story = f"{'The largest incident' if told[1:] else 'The incident'}: {when}. {told[0]['explanation']}"
+    if len(told := clear if still_open.is_empty() else still_open):
+        story = f"{'The largest incident' if len(told) > 1 else 'The incident'}: {_first_told(log, told)}"
 
     is_steady = False
     if "network" in still_open["kind"]:
         answer = "No: a network-wide incident is still open"
-    elif share >= _UNHEALTHY_SHARE:
+    elif share >= _UNHEALTHY_SHARE and not clustered:
         answer = f"No: {level}"
     elif not still_open.is_empty():
         answer = f"Not fully: {counted(len(still_open), 'incident')} still open"
     elif not clear.is_empty():
-        answer = f"Mostly, but it had {counted(len(clear), 'incident')}"
+        answer = f"Mostly, but it had {counted(len(clear), 'clear incident')}"
     elif alarms > 3 * chance + 2:
         answer = "Mostly, but small alarms are frequent"
+    elif clustered:
+        answer, is_steady = "Steady: no clear incident", True
+    elif at_peak:
+        answer = f"Steady, but {at_peak}"
     else:
         is_steady = True
-        answer = f"Steady, but {level}" if share >= _NOTABLE_SHARE else "Yes: no incident, and few bad cells"
-    sentences = [f"Overall, {level}." * (level not in answer), mostly_bad * bool(chronic), story]
+        answer = (
+            f"Steady, but {level}" if share >= _NOTABLE_SHARE else "Yes: no clear incident, and few bad cells"
+        )
+    untold = ", and ".join(fact for fact in (level, at_peak) if fact not in answer)
+    sentences = [untold and f"{untold[0].upper()}{untold[1:]}.", _chronic(cells), story]
+    if clustered:
+        sentences[:2] = ["Bad only means this network's worst cluster, so its share says nothing of health."]
     return Finding(_HEALTH, answer, " ".join(filter(None, sentences)), "plain" if is_steady else "attention")
+
+
+def _chronic(cells: pl.DataFrame) -> str:
+    names = worst_first(cells).filter(pl.col("bad_share") > 0.5)["cell"].to_list()
+    verb = "is" if len(names) == 1 else "are"
+    return f"{listed(names, 2, ANSWER_WIDTH)} {verb} bad more often than not." if names else ""
+
+
+def _first_told(log: AlarmLog, incidents: pl.DataFrame) -> str:
+    first = incidents.row(0, named=True)
+    return f"{log.clock.span(first['start'], first['end'])}. {first['explanation']}"
 
 
 def first_fix_finding(log: AlarmLog, cells: pl.DataFrame, relief: Finding | None) -> Finding:
@@ -124,7 +148,7 @@ def trust_finding(fit: Fit, extrapolates: bool) -> Finding:
         )
         return Finding(question, "Little: the input gives the answer away", reason, "attention")
     detail = (
-        f"On history that was hidden from the model, bad cells stayed in its predicted range "
+        f"On history that was hidden from the model, the share of bad cells stayed in its predicted range "
         f"{check.coverage:.0%} of the time. The target is {check.nominal_coverage:.0%}."
     )
     if check.fits_badly:
@@ -204,7 +228,7 @@ def status_finding(log: AlarmLog, rows: Sequence[int], incidents: pl.DataFrame) 
     span = f"in the {len(rows):,} {clock.unit}s to {last}" if len(rows) > 1 else f"at {last}"
     if not incidents.is_empty():
         answer = f"Alarm: {counted(len(incidents), 'incident')} {span}"
-        return Finding(_HEALTH, answer, incidents["explanation"][0], "attention")
+        return Finding(_HEALTH, answer, _first_told(log, incidents), "attention")
     judged = log.scores[list(rows)].drop_nulls("expected_share")
     if judged.is_empty():
         return Finding(_HEALTH, f"Not judged {span}", "Too few cells have counters.", "unanswered")

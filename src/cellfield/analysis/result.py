@@ -101,8 +101,9 @@ class Analysis(Shown):
         stress, told = self.stress if isinstance(self.stress, Stress) else None, stress_findings(self.stress)
         doubt = "too few data" * any(note.code == "too_few_data" for note in self.fit.notes)
         relief = told["relief"] if stress and relief_helps(stress) else None
+        health = findings.health_finding(self.log, self.cells, clustered=not self.settings.bad)
         return (
-            findings.qualified(findings.health_finding(self.log, self.cells), doubt),
+            findings.qualified(health, doubt),
             told["headroom"],
             findings.first_fix_finding(self.log, self.cells, relief),
             findings.trust_finding(self.fit, stress is not None and headroom_is_unseen(stress)),

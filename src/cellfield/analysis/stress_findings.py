@@ -10,7 +10,6 @@ from cellfield.analysis.wording import listed, percent
 from cellfield.tables.headers import examples
 from cellfield.whatif import ABRUPT_GROWTH, Outcome, Refusal, Region, Study
 
-_ASSUMPTION = "These results assume that load causes the trouble that comes with it, as do bad neighbours."
 _NAMES_SHOWN = 7
 # A benefit or a harm of fewer cells than this is not worth acting on.
 _NEGLIGIBLE_CELLS = 0.05
@@ -55,7 +54,8 @@ def headroom_is_unseen(study: Study) -> bool:
 
 def stress_notes(study: Study) -> list[str]:
     """Sentences on what the results assume, and on the cells that they leave out."""
-    notes = [_ASSUMPTION]
+    neighbours = ", as do bad neighbours" * study.basis.spreads
+    notes = [f"These results assume that load causes the trouble that comes with it{neighbours}."]
     if study.assumed:
         notes.append(
             f"In the fit, these cells do not get worse with load: {listed(study.assumed, _NAMES_SHOWN)}. "
@@ -73,7 +73,8 @@ def stress_notes(study: Study) -> list[str]:
 
 def _headroom(question: str, study: Study) -> Finding:
     curve, limit = study.curve, percent(study.curve.limit)
-    today = f"In {study.basis.reference.description}, {percent(curve.reference_share)} of cells are bad."
+    expected = percent(curve.reference_share)
+    today = f"In {study.basis.reference.description}, the model expects {expected} of cells to be bad."
     if curve.limit >= 1:
         return Finding(question, "None: nearly all cells are bad already", today, "attention")
     if curve.reference_share > curve.limit:
@@ -86,7 +87,8 @@ def _headroom(question: str, study: Study) -> Finding:
         return Finding(question, f"More than {top:.0%}", f"{today} {change}")
     low, high = curve.headroom_range
     ends = dict.fromkeys([f"{low or 0:.0%}", f"over {top:.0%}" if high is None else f"{high:.0%}"])
-    detail = f"{today} That reaches the limit of {limit} once every cell has {' to '.join(ends)} more load."
+    rise = f"by {100 * (curve.limit - curve.reference_share):.0f} points, to the limit of {limit},"
+    detail = f"{today} That rises {rise} once every cell has {' to '.join(ends)} more load."
     tone: Tone = "attention" if curve.headroom < _LITTLE_HEADROOM else "plain"
     return Finding(question, f"About {curve.headroom:.0%} more", detail, tone)
 

@@ -108,8 +108,7 @@ def apply(
     """Calibrate the simulation of one scenario, which need not have been measured."""
     from cellfield.planning import Calibrator, apply_calibrator
 
-    given = {"cell": cell, "time": time, "decimal": decimal, "encoding": encoding, "sheet": sheet}
-    reading = {name: value for name, value in given.items() if value}
+    reading = _given(cell=cell, time=time, decimal=decimal, encoding=encoding, sheet=sheet)
     inputs = [calibrator, simulated]
     _run(
         "apply",
@@ -200,23 +199,26 @@ def _run(job: str, out: Path, inputs: Iterable[Path], work: Callable[[], "Calibr
     from cellfield.files import check_writable
     from cellfield.report.calibration_page import FILE_NAMES, write_calibration
 
-    check_writable(out, FILE_NAMES[job], inputs)
+    names = FILE_NAMES[job]
+    check_writable(out, names.values(), inputs)
     result = work()
     page = write_calibration(result, out, inputs)
     print_findings(result.findings)
     for note in result.notes:
         print_line(note, "Note:")
-    if job == "fit":
-        print_line(str(out / FILE_NAMES[job][3]), "Calibrator:")
-    if job == "apply":
-        print_line(str(out / FILE_NAMES[job][2]), "Table:")
+    for role, label in (("calibrator", "Calibrator:"), ("calibrated", "Table:")):
+        if role in names:
+            print_line(str(out / names[role]), label)
     print_line(str(page), "Report:")
 
 
 def _reading(columns: list[str] | None, cell: str | None, time: str | None, **reading: Any) -> dict[str, Any]:
     paired = {name: measured or name for name, measured in map(_split, columns or [])}
-    given = {name: value for name, value in reading.items() if value}
-    return {"columns": paired or None, "cell": cell, "time": time, "reading": given or None}
+    return {"columns": paired or None, "cell": cell, "time": time, "reading": _given(**reading) or None}
+
+
+def _given(**options: str | None) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value}
 
 
 def _split(text: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """`cellfield inspect`."""
 
+import math
 import os
 import shlex
 import subprocess
@@ -70,12 +71,14 @@ def _facts(found: "Inspection", read: "Observations") -> dict[str, str]:
     coverage, gaps = found.coverage, found.gaps
     thinnest = [node for node in coverage.argsort(kind="stable")[:_ITEMS_SHOWN] if coverage[node] < 0.99]
     least = ", ".join(f"{read.cells[node]} {coverage[node]:.0%}" for node in thinnest)
+    # Rounded down, so that 100% means all.
+    known = math.floor(1000 * coverage.mean()) / 1000
     longest = ", ".join(f"{length:,} from {when(start)}" for start, length in gaps[:_ITEMS_SHOWN])
     return {
         "Cells": f"{len(read.cells):,}, such as {read.cells[0]}",
         "Times": f"{len(read.times):,}, from {when(read.times[0])} to {when(read.times[-1])}",
         "Period": str(step or "unknown"),
-        "Coverage": f"{coverage.mean():.1%} of the states are known" + (least and f". Least: {least}"),
+        "Coverage": f"{known:.1%} of the states are known" + (least and f". Least: {least}"),
         "Gaps": f"{len(gaps):,}. The longest, in periods: {longest}" if gaps else "none",
     }
 

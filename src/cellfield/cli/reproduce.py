@@ -3,9 +3,11 @@
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import typer
+
+from cellfield.cli.calibrate import Out, Seed
 
 _Result = TypeVar("_Result")
 
@@ -13,10 +15,7 @@ reproduce = typer.Typer(help="Run a paper's experiment again, and test its claim
 
 
 @reproduce.command()
-def ising(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Folder for the page, the CSV and the summary.")],
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seed of all loads and states.")] = 0,
-) -> None:
+def ising(out: Out, seed: Seed = 0) -> None:
     """Rajala and Ritala's fits of an Ising model, their way and ours."""
     from cellfield.report.ising_page import FILE_NAMES, ising_findings, write_ising_reproduction
     from cellfield.reproduce import reproduce_ising
@@ -33,10 +32,7 @@ def ising(
 
 
 @reproduce.command()
-def calibration(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Folder for the page, the CSV and the summary.")],
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seed of all simulations and fits.")] = 0,
-) -> None:
+def calibration(out: Out, seed: Seed = 0) -> None:
     """Nour et al.'s calibration of a UMTS simulator, their way and ours."""
     from cellfield.report.nour_page import FILE_NAMES, calibration_findings, write_calibration_reproduction
     from cellfield.reproduce.calibration import reproduce_calibration

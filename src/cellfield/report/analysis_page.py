@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 from cellfield.analysis import Analysis, Stress
+from cellfield.analysis.alarm_log import clear_first
 from cellfield.analysis.findings import most_often_bad
 from cellfield.analysis.listings import worst_first
 from cellfield.analysis.places import Places
 from cellfield.report.cell_map import History, Mark, cell_map
-from cellfield.report.curves import check_figure
+from cellfield.report.check_figure import check_figure
 from cellfield.report.incidents import incident_marks, incident_rows, timeline
 from cellfield.report.page import render_page
 from cellfield.report.stress_page import stress_figures, stress_marks
@@ -17,7 +18,8 @@ def analysis_page(analysis: Analysis, places: Places, downloads: Mapping[str, by
     """One HTML file that opens offline."""
     fit, cells, log, read = analysis.fit, analysis.cells, analysis.log, analysis.observations
     stress = analysis.stress if isinstance(analysis.stress, Stress) else None
-    figures, marks = {"timeline": timeline(log)}, incident_marks(log, log.incidents)
+    incidents = clear_first(log.incidents)
+    figures, marks = {"timeline": timeline(log)}, incident_marks(log, incidents)
     layers = {"Time bad, whole period": cells["bad_share"]}
     if stress:
         figures |= stress_figures(stress)
@@ -38,5 +40,5 @@ def analysis_page(analysis: Analysis, places: Places, downloads: Mapping[str, by
         map=cell_map(fit.model.network, places, layers, marks, History(read, read.state_names, log)),
         cells=worst_first(cells),
         log=log,
-        incidents=incident_rows(log.incidents),
+        incidents=incident_rows(incidents),
     )

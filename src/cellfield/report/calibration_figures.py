@@ -26,6 +26,16 @@ def scatter_figure(samples: Mapping[str, Floats], titles: Sequence[str]) -> Figu
     return drawn
 
 
+def on_common_axes(scatters: Sequence[Figure]) -> Sequence[Figure]:
+    """Widen each of these scatter plots to hold the points of all, so that they can be compared."""
+    for axis in "xy":
+        if values := [value for each in scatters for trace in each["data"] for value in trace[axis]]:
+            margin = (max(values) - min(values)) / 25 or 1
+            for each in scatters:
+                each["layout"][f"{axis}axis"]["range"] = [min(values) - margin, max(values) + margin]
+    return scatters
+
+
 def quantile_figure(samples: Mapping[str, Floats], title: str) -> Figure:
     """Quantiles of (n,) samples against those of the measured one, or else of the simulated one."""
     quantiles = {name: np.nanquantile(v, _SHARES) for name, v in samples.items() if not np.isnan(v).all()}

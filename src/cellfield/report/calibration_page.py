@@ -1,25 +1,39 @@
 """The page and files of `cellfield calibrate`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-
-import polars as pl
 
 from cellfield.files import write_files
 from cellfield.planning import Calibration
 from cellfield.planning.scores import KS_1D, KS_2D, groups
-from cellfield.radio import Snapshots
-from cellfield.report.calibration_figures import MAX_POINTS, quantile_figure, scatter_figure
+from cellfield.report.calibration_figures import MAX_POINTS, on_common_axes, quantile_figure, scatter_figure
 from cellfield.report.charts import Figure
 from cellfield.report.page import render_page
-from cellfield.report.spreadsheet import csv_bytes, json_bytes
+from cellfield.report.spreadsheet import csv_bytes, json_bytes, xlsx_bytes
 
-# Each job has its own names, so that one folder can hold them all. The page comes first.
+# Each job has its own names, so that one folder can hold them all.
 FILE_NAMES = {
-    "fit": ("calibration.html", "calibration.json", "calibration-distances.csv", "calibrator.cellfield"),
-    "compare": ("comparison.html", "comparison.json", "comparison-distances.csv"),
-    "apply": ("calibrated.html", "calibrated.json", "calibrated.csv", "calibrated-risk.csv"),
+    "fit": {
+        "page": "calibration.html",
+        "summary": "calibration.json",
+        "workbook": "calibration-tables.xlsx",
+        "distances": "calibration-distances.csv",
+        "calibrator": "calibrator.cellfield",
+    },
+    "compare": {
+        "page": "comparison.html",
+        "summary": "comparison.json",
+        "workbook": "comparison-tables.xlsx",
+        "distances": "comparison-distances.csv",
+    },
+    "apply": {
+        "page": "calibrated.html",
+        "summary": "calibrated.json",
+        "workbook": "calibrated-tables.xlsx",
+        "calibrated": "calibrated.csv",
+        "risk": "calibrated-risk.csv",
+    },
 }
 _TITLES = {
     "fit": "Calibration",
@@ -32,41 +46,23 @@ _MAX_PAIRS, _MAX_COLUMNS = 3, 6
 def write_calibration(result: Calibration, out: str | Path, inputs: Iterable[Path] = ()) -> Path:
     """Write a result's page, summary and tables, and any calibrator, in a folder. Returns the page's path."""
     job = "fit" if result.calibrator else "apply" if result.calibrated is not None else "compare"
-    page, summary, table, *rest = FILE_NAMES[job]
-    listed = {"parameters": result.parameters, "distances": result.distances, "risk": result.risk}
+    names, tables = FILE_NAMES[job], result.tables
+    small = {name: table for name, table in tables.items() if name != "calibrated"}
     facts = {"findings": list(map(asdict, result.findings)), "notes": result.notes}
-    facts |= {name: rows.to_dicts() for name, rows in listed.items() if rows is not None}
-    distances = pl.DataFrame({"check": []}) if result.distances is None else result.distances
-    contents = {
-        page: _page(result, _TITLES[job]).encode(),
-        summary: json_bytes(facts),
-        table: csv_bytes(_as_table(result) if job == "apply" else distances),
-    }
-    if result.risk is not None:
-        contents[rest[0]] = csv_bytes(result.risk)
+    contents = {role: csv_bytes(tables[role]) for role in names.keys() & tables.keys()}
+    contents["summary"] = json_bytes(facts | {name: table.to_dicts() for name, table in small.items()})
+    downloads = {}
+    if small:
+        contents["workbook"] = downloads[names["workbook"]] = xlsx_bytes({"answers": result.answers} | small)
     if result.calibrator:
-        contents[rest[0]] = result.calibrator.to_bytes()
+        contents["calibrator"] = result.calibrator.to_bytes()
+    contents["page"] = _page(result, _TITLES[job], downloads).encode()
     # An earlier run's risk would pass for this one's, so a name with no content is removed.
-    write_files(Path(out), {name: contents.get(name) for name in FILE_NAMES[job]}, inputs)
-    return Path(out) / page
+    write_files(Path(out), {name: contents.get(role) for role, name in names.items()}, inputs)
+    return Path(out) / names["page"]
 
 
-def _as_table(result: Calibration) -> pl.DataFrame:
-    calibrated = result.calibrated
-    if isinstance(calibrated, Snapshots):
-        return calibrated.table()
-    if isinstance(calibrated, pl.DataFrame):
-        return calibrated
-    if hasattr(calibrated, "columns"):
-        return pl.DataFrame(
-            {str(name): calibrated[name].tolist() for name in calibrated.columns}, strict=False
-        )
-    return pl.DataFrame(
-        result.shown["calibrated"], schema=result.columns.labels, orient="row", nan_to_null=True
-    )
-
-
-def _page(result: Calibration, title: str) -> str:
+def _page(result: Calibration, title: str, downloads: Mapping[str, bytes]) -> str:
     labels, shown, distances = result.columns.labels, result.shown, result.distances
     figures: dict[str, Figure] = {}
     pairs, singles = (_worst_first(result, measure) for measure in (KS_2D, KS_1D))
@@ -81,8 +77,10 @@ def _page(result: Calibration, title: str) -> str:
         scatters.append(
             {f"scatter-{number}-{n}": f"{view}: {' and '.join(titles)}." for n, view in enumerate(views)}
         )
-        for name, samples in zip(scatters[-1], views.values(), strict=True):
-            figures[name] = scatter_figure({each: shown[each][:, places] for each in samples}, titles)
+        drawn = [
+            scatter_figure({each: shown[each][:, places] for each in view}, titles) for view in views.values()
+        ]
+        figures |= dict(zip(scatters[-1], on_common_axes(drawn), strict=True))
     quantiles = {f"quantiles-{place}": labels[place] for (place,) in singles[:_MAX_COLUMNS]}
     for name, (place,) in zip(quantiles, singles, strict=False):
         figures[name] = quantile_figure(
@@ -92,6 +90,7 @@ def _page(result: Calibration, title: str) -> str:
         "calibration.html",
         title,
         figures,
+        downloads,
         result=result,
         distances=distances,
         risk=result.risk,

@@ -9,6 +9,7 @@ from cellfield.report.page import render_page
 from cellfield.report.spreadsheet import csv_bytes, json_bytes
 from cellfield.reproduce.calibration import (
     BUSIER,
+    CLAIMS,
     HELD_OUT,
     ICA,
     MORE_TRAFFIC,
@@ -65,12 +66,16 @@ def calibration_findings(reproduction: CalibrationReproduction) -> list[Finding]
         return f"Ours {rows[OURS][data]:.3f}, the paper's {rows[ICA][data]:.3f}"
 
     is_same = reproduction.order(TRAINING) == reproduction.order("published")
+    # The order can be right by a hair, while the claim that rests on it fails.
+    narrow = [claim.statement for claim in CLAIMS[:2] if reproduction.verdicts[claim].outcome != "holds"]
+    same = ("Yes, but by a smaller margin" if narrow else "Yes") if is_same else "No"
+    doubts = "".join(f" So narrow a lead does not support “{each}”" for each in narrow if is_same)
     floor = "Two true samples differ by {:.3f}."
     return [
         Finding(
             "Is the order the paper's?",
-            f"{'Yes' if is_same else 'No'}: {ranking(TRAINING)}",
-            f"These are 2-D KS distances on training data. The paper has {ranking('published')}.",
+            f"{same}: {ranking(TRAINING)}",
+            f"These are 2-D KS distances on training data. The paper has {ranking('published')}.{doubts}",
         ),
         Finding(
             "And if the inverse histogram keeps ranks?",

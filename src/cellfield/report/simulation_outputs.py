@@ -19,13 +19,13 @@ from cellfield.radio.idle import idle_settings
 from cellfield.radio.simulator import unsettled_note
 from cellfield.radio.summary import Summary
 from cellfield.report.simulation_page import simulation_page
-from cellfield.report.spreadsheet import csv_bytes
+from cellfield.report.spreadsheet import csv_bytes, xlsx_bytes
 from cellfield.tables.suggestions import rule_on
 
 if TYPE_CHECKING:
     from cellfield.planning import Calibration, Calibrator
 
-_BESIDE = ("scenario.toml", "cells.csv", "neighbours.csv", "summary.csv", "report.html")
+_BESIDE = ("scenario.toml", "cells.csv", "neighbours.csv", "summary.csv", "tables.xlsx", "report.html")
 _CALIBRATED = " --calibrator FILE"
 _REPEAT = (
     "# Repeat with: cellfield simulate THIS_FILE --snapshots {snapshots} --seed {seed}{more} --out FILE\n"
@@ -36,7 +36,7 @@ _LOADS_SAMPLED = 200_000
 
 @dataclass(frozen=True)
 class SimulationFiles:
-    """`paths` has "counters", "network", "cells", "neighbours", "summary", "scenario" and "report".
+    """`paths` has "counters", "network", "cells", "neighbours", "summary", "tables", "scenario" and "report".
 
     With a calibrator it also has "risk", and there is a `forecast`. `bad_rule` is a rule on the load that
     holds for some rows of this run but not for most, or None if there is no such rule.
@@ -150,14 +150,21 @@ def write_simulation(
             notes.insert(0, unsettled_note(summary.n_unsettled, snapshots, scenario))
         notes = list(dict.fromkeys(notes))
         repeat = _REPEAT.format(snapshots=snapshots, seed=seed, more=_CALIBRATED if future else "")
+        sheets = {"summary": summary.cells()}
         if future and future.risk is not None:
+            sheets["risk"] = future.risk
             drafts["risk"].write_bytes(csv_bytes(future.risk))
+        workbook = xlsx_bytes(sheets)
+        page = simulation_page(
+            simulator, summary, snapshots, seed, notes, future, {paths["tables"].name: workbook}
+        )
         for role, content in {
             "scenario": (repeat + _as_toml(scenario)).encode(),
             "cells": csv_bytes(_exact_positions(cells, paths["cells"])),
             "neighbours": csv_bytes(neighbours),
-            "summary": csv_bytes(summary.cells()),
-            "report": simulation_page(simulator, summary, snapshots, seed, notes, future).encode(),
+            "summary": csv_bytes(sheets["summary"]),
+            "tables": workbook,
+            "report": page.encode(),
         }.items():
             drafts[role].write_bytes(content)
     return SimulationFiles(

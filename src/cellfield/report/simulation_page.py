@@ -1,6 +1,6 @@
 """The page of a simulation: its means, and maps of coverage, best server and load."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,6 +58,7 @@ def simulation_page(
     seed: int,
     notes: Sequence[str],
     forecast: "Calibration | None",
+    downloads: Mapping[str, bytes],
 ) -> str:
     """One HTML file that opens offline. A `forecast` adds its findings and each cell's risk."""
     scenario, cells = simulator.scenario, summary.cells()
@@ -73,6 +74,7 @@ def simulation_page(
         "simulation.html",
         f"Simulated {scenario.technology.upper()} network",
         figures,
+        downloads,
         scenario=scenario,
         snapshots=snapshots,
         seed=seed,

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 import polars as pl
+from xlsxwriter import Workbook
 
 # Text that a spreadsheet would run as a formula. A plain negative number is left alone.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
@@ -39,8 +40,6 @@ def csv_bytes(table: pl.DataFrame) -> bytes:
 
 def xlsx_bytes(tables: Mapping[str, pl.DataFrame]) -> bytes:
     """A sheet for each table, and further ones for rows past Excel's last. Text is stored as it is."""
-    from xlsxwriter import Workbook  # A simulation has no use for it.
-
     content = io.BytesIO()
     with Workbook(content, {"in_memory": True, "nan_inf_to_errors": True}) as book:
         # With the time of writing in it, the same run would not give the same bytes.

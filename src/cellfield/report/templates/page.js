@@ -57,7 +57,7 @@ async function drawFigures() {
 // The page is often forwarded alone, so a link leads to the page's own copy of a file if it has one.
 for (const link of document.querySelectorAll("a[data-content]")) {
   starting.push(unpacked(link.dataset.content).then((bytes) => {
-    link.download = link.getAttribute("href");
+    link.download = link.dataset.name;
     link.href = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
   }));
 }

@@ -17,9 +17,8 @@ async function startTable(listing) {
 
   function rowElement(row) {
     const cells = columns.map((texts, column) => {
-      const text = texts[row];
-      const content = shows && !column ? element("button", { type: "button", title: "Show on the map" }, text) : text;
-      return element("td", { className: isNumber[column] ? "n" : "" }, content);
+      const [tag, properties] = shows && !column ? ["button", { type: "button", title: "Show on the map" }] : ["span", {}];
+      return element("td", { className: isNumber[column] ? "n" : "" }, element(tag, properties, texts[row]));
     });
     return element("tr", { onclick: shows ? () => showOnMap({ [shows]: columns[0][row] }) : null }, ...cells);
   }
