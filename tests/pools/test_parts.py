@@ -1,7 +1,9 @@
+import time
+
 import numpy as np
 import pytest
 
-from cellfield import InputError
+from cellfield import CellfieldError, InputError
 from cellfield.pools import HERE, Parts, cluster, pool_at
 from cellfield.slabs import Slabs
 
@@ -55,3 +57,25 @@ def test_a_worker_with_another_version_is_refused(client, monkeypatch):
     monkeypatch.setattr(client, "run", lambda *_, **__: {"tcp://127.0.0.1:1": "0.0.1"})
     with pytest.raises(InputError, match=r"has cellfield 0\.0\.1"):
         pool_at(client)
+
+
+def test_work_is_given_up_when_no_worker_runs(client, monkeypatch):
+    pool = pool_at(client)
+    monkeypatch.setattr(cluster, "_WAIT_S", 0.01)
+    monkeypatch.setattr(client, "scheduler_info", lambda **_: {"workers": {"one": {"status": "paused"}}})
+    with pytest.raises(CellfieldError, match="paused for lack of memory"):
+        list(pool.fetch(time.sleep, [(1,)]))
+
+
+def test_an_address_keeps_one_client_and_a_closed_one_is_explained(client):
+    first, second = (pool_at(client.scheduler.address) for _ in range(2))
+    assert first._client is second._client
+    first._client.close()
+    with pytest.raises(CellfieldError, match="lost or closed"):
+        list(second.fetch(abs, [(-1,)]))
+    assert list(pool_at(client.scheduler.address).fetch(abs, [(-1,)])) == [1]
+
+
+def test_tls_needs_certificates():
+    with pytest.raises(InputError, match="certificates"):
+        pool_at("tls://127.0.0.1:1")

@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from cellfield import InputError, Source, read_observations
-from cellfield.tables.grid import Grid
+from cellfield.tables import pieces, suggest_congestion_rule
+from cellfield.tables.grid import Grid, read_grid
 
 HOURS, CELLS = 150, 12
 RULE = {"time": "time", "cell": "cell", "load": "users", "bad": "drops / users > 0.1", "site": "site"}
@@ -39,7 +40,7 @@ def assert_same(inputs, client, n_pieces=2, **options):
         np.testing.assert_array_equal(getattr(there, name), getattr(here, name))
     assert set(there.notes) == set(here.notes) and there.classifier == here.classifier
     assert there.label_slabs.base is None and len(there.label_slabs.rows) > 1
-    assert len(Grid((inputs,), source, there.label_slabs.parts.pool, []).accounts) >= n_pieces
+    assert len(read_grid((inputs,), source, there.label_slabs.parts.pool, []).accounts) >= n_pieces
     return here
 
 
@@ -86,6 +87,42 @@ def test_a_worker_killed_between_reading_and_placing(tmp_path, client, kill_work
     monkeypatch.setattr(Grid, "_cut_windows", cut_after_a_kill)
     assert_same(written(tmp_path, counters().reverse().partition_by("band")), client, 3)
     assert kills
+
+
+@pytest.mark.parametrize(("name", "n_pieces"), [("{kind}_2026030{day}.csv", 3), ("{day}{kind}.csv", 1)])
+def test_each_periods_counters_in_two_files(tmp_path, client, monkeypatch, name, n_pieces):
+    for day, rows in enumerate(counters().iter_slices(450), 2):
+        for kind in ("users", "drops"):
+            rows.select("time", "cell", "site", kind).write_csv(tmp_path / name.format(kind=kind, day=day))
+    monkeypatch.setattr(
+        pieces, "PIECE_BYTES", int(3.3 * max(path.stat().st_size for path in tmp_path.iterdir()))
+    )
+    here, there = (read_observations(tmp_path, Source(**RULE), scheduler=each) for each in (None, client))
+    np.testing.assert_array_equal(there.labels, here.labels)
+    assert len(read_grid((tmp_path,), Source(**RULE), there.label_slabs.parts.pool, []).accounts) >= n_pieces
+
+
+def test_a_cut_parquet_file_is_judged_whole(tmp_path, client):
+    quiet = pl.when(site="S0").then(pl.col("users") / 1000).otherwise("users")
+    slips = (
+        pl.when(pl.int_range(pl.len()).is_between(100, 110))
+        .then(pl.lit("1.2.3"))
+        .otherwise(pl.col("drops").cast(str))
+    )
+    for change in ({"users": quiet}, {"drops": slips}):
+        assert_same(written(tmp_path, [counters().sort("site").with_columns(**change)], "parquet"), client)
+    later = pl.when(pl.col("time") >= datetime(2026, 3, 5)).then(pl.col("users") * 1000).otherwise("users")
+    with pytest.raises(InputError, match="before 2026-03-05"):
+        inputs = written(tmp_path, [counters().with_columns(users=later)], "parquet")
+        read_observations(inputs, Source(**RULE), scheduler=client)
+
+
+def test_a_rule_is_suggested_without_gathering(tmp_path, client, monkeypatch):
+    inputs = written(tmp_path, counters().with_columns(prb_usage=pl.col("drops") / 5).partition_by("site"))
+    expected = suggest_congestion_rule(read_observations(inputs, Source(**RULE)))
+    there = read_observations(inputs, Source(**RULE), scheduler=client)
+    monkeypatch.setattr(pieces, "_Reader", None)  # In this process alone.
+    assert suggest_congestion_rule(there) == expected == "prb_usage > 0.8"
 
 
 def test_files_with_different_columns_are_joined(tmp_path, client):

@@ -18,6 +18,8 @@ import cloudpickle
 import dask.config
 import numba
 from distributed import Client, KilledWorker
+from distributed.client import ClosedClientError
+from distributed.comm.core import CommClosedError
 from numba.core.dispatcher import Dispatcher
 
 from cellfield.errors import CellfieldError, InputError
@@ -27,8 +29,12 @@ _Result = TypeVar("_Result")
 _State = TypeVar("_State")
 
 _WAIT_S = 20
+# Work is given up after so many such waits in which no worker runs.
+_IDLE_WAITS = 6
+_LARGE_TASKS = {"distributed.admin.large-graph-warning-threshold": "2GB"}
+_clients: dict[str, Any] = {}
 # An array this large is sent once, however much work uses it, for as long as it is among the latest.
-_SHARED_BYTES, _MOST_SHARED = 1 << 16, 256
+_SHARED_BYTES, _MOST_SHARED, _MOST_SHARED_BYTES = 1 << 16, 256, 400 << 20
 _CALLS_AHEAD_PER_THREAD = 4
 
 
@@ -39,8 +45,12 @@ class Cluster(Pool):
 
     def __init__(self, scheduler: Any) -> None:
         self._client: Any = scheduler if isinstance(scheduler, Client) else _connected(str(scheduler))
-        self._shared: OrderedDict[str, Any] = OrderedDict()
+        self._shared: OrderedDict[str, tuple[Any, int]] = OrderedDict()
         self._turns = count()
+        with _explained():
+            self._check_workers()
+
+    def _check_workers(self) -> None:
         try:
             self._client.wait_for_workers(1, timeout=_WAIT_S)
         except TimeoutError:
@@ -55,7 +65,8 @@ class Cluster(Pool):
 
     @property
     def n_threads(self) -> int:
-        return max(sum(self._client.nthreads().values()), 1)
+        with _explained():
+            return max(sum(self._client.nthreads().values()), 1)
 
     def keep(self, work: Callable[..., Any], calls: Calls, *, spread: bool = False) -> list[Any]:
         with _explained():
@@ -73,9 +84,9 @@ class Cluster(Pool):
             for arguments in calls:
                 running.append(self._submit(sent, arguments))
                 if len(running) > ahead:
-                    yield running.popleft().result().value
+                    yield self._result(running.popleft()).value
             while running:
-                yield running.popleft().result().value
+                yield self._result(running.popleft()).value
 
     def total(self, work: Callable[..., _Result], calls: Calls) -> _Result:
         with _explained():
@@ -85,7 +96,7 @@ class Cluster(Pool):
             top = in_groups(
                 terms, len(calls), lambda group: self._client.submit(_add, *group, pure=False, priority=1)
             )
-            result: _Result = top.result().value
+            result: _Result = self._result(top).value
             return result
 
     def scan(self, work: Callable[..., _Result], state: _State, calls: Calls) -> tuple[list[_Result], _State]:
@@ -99,11 +110,27 @@ class Cluster(Pool):
             for arguments in calls:
                 last = self._submit(sent, (last, *arguments))
                 results.append(self._client.submit(_first, last, pure=False, priority=1))
-            return self._client.gather(results), last.result().value[1]
+            final = self._result(last).value[1]
+            return self._client.gather(results), final
+
+    def _result(self, future: Any) -> Any:
+        """Dask would wait for ever for a worker that is gone, or that has paused for lack of memory."""
+        idle = 0
+        while idle < _IDLE_WAITS:
+            try:
+                return future.result(timeout=_WAIT_S)
+            except TimeoutError:
+                if future.status == "error":
+                    raise
+                workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+                idle = 0 if any(worker["status"] == "running" for worker in workers) else idle + 1
+        cause = "All have paused for lack of memory. Give them more." if workers else "None is left."
+        raise CellfieldError(f"No worker has been running for {_IDLE_WAITS * _WAIT_S:g} s. {cause}")
 
     def _submit(self, sent: list[Any], arguments: tuple[Any, ...], worker: str | None = None) -> Any:
         place = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        return self._client.submit(_call, sent, *arguments, pure=False, **place)
+        with dask.config.set(_LARGE_TASKS):
+            return self._client.submit(_call, sent, *arguments, pure=False, **place)
 
     def _sent(self, work: Callable[..., Any]) -> list[Any]:
         """Futures of the pickled work, and of the large arrays that it refers to."""
@@ -122,12 +149,16 @@ class Cluster(Pool):
         digest = hashlib.sha256(content).hexdigest()
         if digest not in self._shared:
             # A task, since scattered data die with their worker.
-            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
-                self._shared[digest] = self._client.submit(bytearray, content.tobytes(), pure=False)
-            if len(self._shared) > _MOST_SHARED:
-                self._shared.popitem(last=False)
+            with dask.config.set(_LARGE_TASKS):
+                made = self._client.submit(bytearray, content.tobytes(), pure=False)
+            self._shared[digest] = made, content.nbytes
         self._shared.move_to_end(digest)
-        return self._shared[digest]
+        future = self._shared[digest][0]
+        while (
+            len(self._shared) > _MOST_SHARED or sum(n for _, n in self._shared.values()) > _MOST_SHARED_BYTES
+        ):
+            self._shared.popitem(last=False)
+        return future
 
 
 class _WorkPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -177,13 +208,21 @@ def _imported(module: str, name: str) -> Any:
 
 
 def _connected(address: str) -> Any:
+    """One client for each address, since results keep theirs open."""
+    if address in _clients and _clients[address].status == "running":
+        return _clients[address]
+    if address.startswith(("tls:", "wss:")) and not dask.config.get("distributed.comm.tls.ca-file", None):
+        raise InputError(
+            "This address needs certificates. Name them under distributed.comm.tls in Dask's configuration."
+        )
     try:
-        return Client(address, timeout=_WAIT_S, set_as_default=False)  # type: ignore[no-untyped-call]
+        _clients[address] = Client(address, timeout=_WAIT_S, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise InputError(
             f'No Dask scheduler answers at "{address}" ({error}). Give the address that `dask scheduler` '
             "printed, such as tcp://HOST:8786."
         ) from None
+    return _clients[address]
 
 
 @contextmanager
@@ -195,5 +234,5 @@ def _explained() -> Iterator[None]:
             "Several workers died on the same piece of work, most likely for lack of memory. "
             "Give each thread more, or split the largest export into several files."
         ) from None
-    except (CancelledError, ConnectionError) as error:
-        raise CellfieldError(f"The connection to the Dask scheduler was lost: {error}") from None
+    except (CancelledError, ClosedClientError, CommClosedError, ConnectionError) as error:
+        raise CellfieldError("The connection to the Dask scheduler was lost or closed.") from error

@@ -1,6 +1,7 @@
 """From exports' rows to arrays of snapshots by cells."""
 
 from collections import defaultdict, deque
+from contextlib import suppress
 from functools import partial
 from operator import getitem
 from typing import Any, NoReturn
@@ -14,8 +15,7 @@ from cellfield.pools import Parts, Pool
 from cellfield.slabs import Slabs, runs, slab_rows
 from cellfield.tables.axes import Axes
 from cellfield.tables.headers import counted, examples
-from cellfield.tables.numbers import check_scales
-from cellfield.tables.pieces import Batch, Piece, read_piece, read_pieces
+from cellfield.tables.pieces import Batch, Piece, check_all_units, read_piece, read_pieces
 from cellfield.tables.placing import Clash, Located, Placed, Places, Window
 from cellfield.tables.rows import is_placeholder
 from cellfield.tables.source import Source
@@ -23,6 +23,20 @@ from cellfield.tables.timeline import could_be_clock_change, time_zone
 
 # On a cluster, each piece sends rows to each window that it reaches. Wider windows take fewer messages.
 _SLABS_PER_WINDOW = 4
+
+
+class _ReadTogether(Exception):
+    """Two pieces hold different counters of one cell and time, which only one reader can join."""
+
+
+def read_grid(inputs: tuple[Any, ...], source: Source, pool: Pool, notes: list[str]) -> "Grid":
+    if not pool.is_local:
+        with suppress(_ReadTogether):
+            own: list[str] = []
+            grid = Grid(inputs, source, pool, own, apart=True)
+            notes += own
+            return grid
+    return Grid(inputs, source, pool, notes, apart=False)
 
 
 class Grid:
@@ -36,13 +50,15 @@ class Grid:
         sites: each cell's site, if the tables have that column.
     """
 
-    def __init__(self, inputs: tuple[Any, ...], source: Source, pool: Pool, notes: list[str]) -> None:
+    def __init__(
+        self, inputs: tuple[Any, ...], source: Source, pool: Pool, notes: list[str], apart: bool
+    ) -> None:
         self._source, self._pool, self._notes = source, pool, notes
         zone = time_zone(source.timezone)
-        shares, pieces, self.accounts = read_pieces(inputs, source, pool)
+        shares, pieces, self.accounts = read_pieces(inputs, source, pool, apart)
         notes += (note for account in self.accounts for note in account.notes)
         self._count_rows()
-        check_scales(reader for account in self.accounts for reader in account.readers)
+        check_all_units(shares, self.accounts)
         settled = source.model_copy(update={"day_first": self.accounts[0].day_first})
         self.axes = Axes(pieces, settled, zone, notes)
         self.sites = self._sites_of_cells(pieces.total(lambda piece: piece.sites))
@@ -66,6 +82,8 @@ class Grid:
                 self._by_window(Parts(pool, again)),
             )
             if clash := next(filter(None, clashes), None):
+                if len(shares) > 1 and clash.is_of_blanks:
+                    raise _ReadTogether
                 self._refuse(clash, advice)
             notes.append(
                 f"{counted(sum(n_repeats), 'row')} repeated another's cell, time and values, and counted "

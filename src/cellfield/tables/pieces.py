@@ -1,11 +1,13 @@
 """Pieces of the input, each read by itself into a few bytes a row. A cluster's workers read one each."""
 
 import os
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,15 +21,16 @@ from cellfield.pools import Parts, Pool
 from cellfield.tables.files import Opener, files_at
 from cellfield.tables.headers import fold
 from cellfield.tables.layouts import as_long
-from cellfield.tables.numbers import NumberReader
+from cellfield.tables.numbers import NumberReader, check_scales
 from cellfield.tables.observations import UNKNOWN
-from cellfield.tables.rows import Codes, Rows
+from cellfield.tables.rows import Codes, Rows, check_units
 from cellfield.tables.rules import Need, names_in
 from cellfield.tables.source import Source
-from cellfield.tables.table import Table
+from cellfield.tables.table import SAMPLE_ROWS, Table
 
 # On a cluster, small files are read together up to about this size, and Parquet files are cut to it.
 PIECE_BYTES = 32 << 20
+_PERIOD_IN_NAME = r"(?<!\d)(?:19|20)\d\d[-_.]?\d\d[-_.]?\d\d(?:[-_.T ]?\d\d)?"
 _VALUES = ("label", "load", "kpi", "raw")
 
 
@@ -38,6 +41,7 @@ class Share(NamedTuple):
     inputs: tuple[Any, ...]
     part: int = 0
     n_parts: int = 1
+    is_sent: bool = False  # to a worker
 
 
 class Origin(NamedTuple):
@@ -67,8 +71,9 @@ class Account:
     """What reading a piece showed, apart from its rows.
 
     Attributes:
-        first: the first table, with only its sample of rows.
+        first: the first table, with only its sample of rows; or with none, after the first piece.
         held: which of the columns in use its tables have.
+        glimpses: `Rows.glimpses`, if the piece is a part of a file.
     """
 
     first: Table
@@ -79,6 +84,7 @@ class Account:
     n_kept: int = 0
     day_first: bool | None = None
     readers: list[NumberReader] = field(default_factory=list)
+    glimpses: pl.DataFrame = field(default_factory=pl.DataFrame)
 
 
 @dataclass
@@ -101,10 +107,10 @@ class Piece:
 
 
 def read_pieces(
-    inputs: tuple[Any, ...], source: Source, pool: Pool
+    inputs: tuple[Any, ...], source: Source, pool: Pool, apart: bool
 ) -> tuple[list[Share], Parts[Piece], list[Account]]:
-    """All inputs as one piece or, on a cluster, as many as can be read apart."""
-    shares = [] if pool.is_local or len(source.wide) > 1 else list(_shares(inputs))
+    """All inputs as one piece or, if `apart`, as many as can be read so."""
+    shares = list(_shares(inputs)) if apart and len(source.wide) < 2 else []
     if len(shares) > 1:
         pieces: Parts[Piece] = Parts(
             pool, pool.keep(_read_apart, [(share, source) for share in shares], spread=True)
@@ -113,9 +119,21 @@ def read_pieces(
         if all(account and account.held == accounts[0].held for account in accounts):
             return shares, pieces, accounts
     # Tables that lack some columns must be joined to the others, or refused beside them.
-    shares = [Share(0, inputs if pool.is_local else tuple(_located(inputs)))]
+    shares = [Share(0, inputs) if pool.is_local else Share(0, tuple(_located(inputs)), is_sent=True)]
     pieces = Parts(pool, pool.keep(read_piece, [(shares[0], source)]))
     return shares, pieces, list(pieces.each(lambda piece: piece.account))
+
+
+def check_all_units(shares: list[Share], accounts: list[Account]) -> None:
+    """Refuse a column that changes its unit within a file that was cut, or between tables."""
+    readers: list[NumberReader] = []
+    for _, group in groupby(zip(shares, accounts, strict=True), lambda pair: pair[0].number):
+        first, *rest = (account for _, account in group)
+        if rest:
+            glimpses = [each.glimpses for each in (first, *rest) if each.glimpses.width]
+            check_units(pl.concat(glimpses or [pl.DataFrame()]), first.first.name, first.day_first)
+        readers += first.readers
+    check_scales(readers)
 
 
 def read_piece(share: Share, source: Source, kept: tuple[str, ...] = _VALUES) -> Piece:
@@ -142,24 +160,32 @@ def _located(inputs: tuple[Any, ...]) -> Iterator[Any]:
 
 
 def _shares(inputs: tuple[Any, ...]) -> Iterator[Share]:
+    # The counters of one period may be spread over several files, which have that period in their names.
+    periods: dict[Any, list[Any]] = defaultdict(list)
+    for number, item in enumerate(_located(inputs)):
+        found = isinstance(item, Path) and re.search(_PERIOD_IN_NAME, item.name)
+        periods[re.sub(r"\D", "", found[0]) if found else number].append(item)
     groups: list[tuple[list[Any], int]] = []
-    for item in _located(inputs):
-        size = item.stat().st_size if isinstance(item, Path) else PIECE_BYTES
+    for items in periods.values():
+        size = sum(item.stat().st_size if isinstance(item, Path) else PIECE_BYTES for item in items)
         if groups and groups[-1][1] + size <= PIECE_BYTES:
-            groups[-1] = [*groups[-1][0], item], groups[-1][1] + size
+            groups[-1] = groups[-1][0] + items, groups[-1][1] + size
         else:
-            groups.append(([item], size))
-    for number, (items, size) in enumerate(groups):
+            groups.append((items, size))
+    for number, ((first, *others), size) in enumerate(groups):
         # Text is not cut: a repair in one part could shift the rows of the next.
-        is_parquet = isinstance(items[0], Path) and items[0].suffix.lower() == ".parquet"
+        is_parquet = not others and isinstance(first, Path) and first.suffix.lower() == ".parquet"
         n_parts = -(-size // PIECE_BYTES) if is_parquet and size else 1
-        yield from (Share(number, tuple(items), part, n_parts) for part in range(n_parts))
+        yield from (Share(number, (first, *others), part, n_parts, True) for part in range(n_parts))
 
 
 class _Reader:
     """Making one opens the tables and checks every column and rule."""
 
     def __init__(self, share: Share, source: Source, scratch: ExitStack) -> None:
+        for item in share.inputs if share.is_sent else ():
+            if isinstance(item, Path) and not item.exists():
+                raise InputError(f"A worker cannot see {item}. Keep the exports on a drive that all share.")
         texts = [source.time, source.cell, source.load, source.bad, source.degraded, source.where]
         wanted = {
             fold(name) for text in [*texts, *source.cluster, *source.wide] for name in names_in(text or "")
@@ -175,18 +201,25 @@ class _Reader:
         )
         opened = opener.open(share.inputs)
         long = as_long(opened, source, wanted, notes)
-        self._number, self._codes = share.number, defaultdict[str, Codes](Codes)
-        self._tables = [Rows(_part_of(table, share), source, self._codes, notes) for table in long]
+        self._share, self._codes = share, defaultdict[str, Codes](Codes)
+        self._tables = [Rows(table, source, self._codes, notes) for table in long]
+        if share.n_parts > 1:
+            self._tables = [self._part_of(rows, source, notes) for rows in self._tables]
         headers = dict.fromkeys(
             header for table in (long if source.wide else opened) for header in table.headers
         )
         held = {frozenset(fold(need.header) for need in rows.needs) for rows in self._tables}
-        self._account = Account(_detached(long[0], long[0].sample), list(headers), held, notes)
+        self._account = Account(
+            _detached(long[0], long[0].sample.head(0 if share.number or share.part else SAMPLE_ROWS)),
+            list(headers),
+            held,
+            notes,
+        )
 
     def read(self, kept: tuple[str, ...]) -> Piece:
         account, batches, sites = self._account, deque[Batch](), _Sites()
         for number, table in enumerate(self._tables):
-            origin = Origin((self._number, number), table.table.name, table.inputs)
+            origin = Origin((self._share.number, number), table.table.name, table.inputs)
             for rows, is_filled in (each for batch in table for each in _filled_and_blank(batch)):
                 time, cell = (_narrowed(rows[name].to_numpy()) for name in ("time", "cell"))
                 if "site" in rows.columns:
@@ -195,6 +228,8 @@ class _Reader:
                 batches.append(Batch(origin, time, cell, values))
                 account.n_kept += len(time)
             account.n_read += table.n_read
+            if self._share.n_parts > 1:
+                account.glimpses = table.glimpses.gather_every(self._share.n_parts // 16 + 1)
             for reader in map(copy, table.readers):
                 reader.table = _detached(reader.table, pl.DataFrame())
                 account.readers.append(reader)
@@ -204,12 +239,15 @@ class _Reader:
         account.day_first = self._tables[0].day_first
         return Piece(account, batches, texts, pairs)
 
-
-def _part_of(table: Table, share: Share) -> Table:
-    if share.n_parts == 1:
-        return table
-    length = -(-table.frame.select(pl.len()).collect().item() // share.n_parts)
-    return replace(table, frame=table.frame.slice(share.part * length, length))
+    def _part_of(self, whole: Rows, source: Source, notes: list[str]) -> Rows:
+        """Numbers or times that are kept as text are judged by their whole column, so one part takes all."""
+        table, share = whole.table, self._share
+        if any(need.kind != "text" and table.sample[need.header].dtype == pl.String for need in whole.needs):
+            frame = table.frame.head(0) if share.part else table.frame
+        else:
+            length = -(-table.frame.select(pl.len()).collect().item() // share.n_parts)
+            frame = table.frame.slice(share.part * length, length)
+        return Rows(replace(table, frame=frame), source, self._codes, notes, is_whole=False)
 
 
 def _detached(table: Table, rows: pl.DataFrame) -> Table:

@@ -65,6 +65,11 @@ class Clash(NamedTuple):
     column: int
     rows: list[tuple[Origin, Floats]]
 
+    @property
+    def is_of_blanks(self) -> bool:
+        """Whether one row has a value where the other has none."""
+        return bool(np.any(np.isnan(self.rows[0][1]) != np.isnan(self.rows[1][1])))
+
 
 @dataclass(frozen=True)
 class Window:

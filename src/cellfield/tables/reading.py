@@ -12,7 +12,7 @@ from cellfield.pools import pool_at
 from cellfield.slabs import Slabs, parts_or_none
 from cellfield.tables.clusters import Classifier, fit_classifier
 from cellfield.tables.files import as_tuple
-from cellfield.tables.grid import Grid
+from cellfield.tables.grid import read_grid
 from cellfield.tables.headers import counted, examples
 from cellfield.tables.observations import UNKNOWN, Observations
 from cellfield.tables.resampling import choose_methods, period_s, resample
@@ -47,7 +47,7 @@ def read_observations(
     notes: list[str] = []
     inputs = as_tuple(inputs)
     length_s = source.resample and period_s(source.resample)
-    grid = Grid(inputs, source, pool_at(scheduler), notes)
+    grid = read_grid(inputs, source, pool_at(scheduler), notes)
     times, values, first = (
         grid.times,
         grid.values,

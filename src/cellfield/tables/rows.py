@@ -111,7 +111,11 @@ class Rows:
     If the source resamples, `raw0`, `raw1` and so on take the place of the label, the KPIs and the load.
     """
 
-    def __init__(self, table: Table, source: Source, codes: dict[str, Codes], notes: list[str]) -> None:
+    def __init__(
+        self, table: Table, source: Source, codes: dict[str, Codes], notes: list[str], is_whole: bool = True
+    ) -> None:
+        """If the table is a part of one, the caller must `check_units` on the `glimpses` of all parts."""
+        self._is_whole, self.glimpses = is_whole, pl.DataFrame()
         self.table, self._source, self._codes, self._notes = table, source, codes, notes
         self._ids = {
             "time": self._time(),
@@ -181,27 +185,13 @@ class Rows:
         for need in trusted & numbers.keys():
             numbers[need].glimpses.clear()
         if glimpses:
-            self._check_units(pl.concat(glimpses, how="vertical_relaxed"), watched)
-
-    def _check_units(self, glimpses: pl.DataFrame, needs: list[Need]) -> None:
-        """`glimpses` has some rows' time codes, and their values of the `needs`."""
-        for need in needs:
-            rows = glimpses.select("time", value=pl.nth(glimpses.columns.index(need.key))).filter(
-                pl.col("value") > 0
+            rows = pl.concat(glimpses, how="vertical_relaxed")
+            rows = rows.rename({need.key: f" {need.header}" for need in watched})
+            self.glimpses = rows.with_columns(
+                pl.Series("time", self._codes["time"].texts()).gather(rows["time"])
             )
-            usual = rows.group_by("time").median()["value"].to_numpy()
-            if not len(usual) or usual.max() < PERCENT_GAP * usual.min():
-                continue
-            try:
-                stamps = parse_stamps(self._codes["time"].texts(), self.day_first, []).values
-            except InputError:
-                return  # The other tables may yet settle the order of day and month.
-            naive = [stamp.replace(tzinfo=None) if isinstance(stamp, datetime) else stamp for stamp in stamps]
-            rows = rows.with_columns(pl.Series("time", naive).gather(rows["time"])).drop_nulls()
-            times = rows["time"].to_numpy()
-            if len(times):
-                times = times.astype("datetime64[s]") if times.dtype.kind == "M" else times
-                check_steady(f'"{need.header}" of {self.table.name}', rows["value"].to_numpy(), times)
+        if self._is_whole:
+            check_units(self.glimpses, self.table.name, self.day_first)
 
     def _undecided(self, batch: pl.DataFrame) -> dict[str, pl.Series]:
         """The inputs as floats, for rules that must wait until periods are combined."""
@@ -224,7 +214,7 @@ class Rows:
         texts = pl.concat([pl.Series(dtype=pl.String), *found]).drop_nulls().unique().sort().to_list()
         stamps, self.day_first = parse_stamps(texts, self.day_first, self._notes)
         times = [stamp.replace(tzinfo=None) if isinstance(stamp, datetime) else None for stamp in stamps]
-        if not any(times):
+        if texts and not any(times):
             raise InputError(f'Column "{need.header}" is used as a time, but it holds {examples(texts)}.')
         return text.replace_strict(texts, times, default=None, return_dtype=pl.Datetime)
 
@@ -235,6 +225,30 @@ class Rows:
         if len(parts) == 1 and self.table.sample[parts[0]].dtype.is_temporal():
             return pl.col(parts[0])
         return time_text(parts, self.table).cast(self._codes["time"].dtype)
+
+
+def check_units(glimpses: pl.DataFrame, name: str, day_first: bool | None) -> None:
+    """Refuse a change of unit. `glimpses` has some rows' `time`, then their numbers under " " + header."""
+    for column in glimpses.columns[1:]:
+        rows = glimpses.select("time", value=pl.nth(glimpses.columns.index(column))).filter(
+            pl.col("value") > 0
+        )
+        usual = rows.group_by("time").median()["value"].to_numpy()
+        if not len(usual) or usual.max() < PERCENT_GAP * usual.min():
+            continue
+        texts = rows["time"].unique().sort().to_list()
+        try:
+            stamps = parse_stamps(texts, day_first, []).values
+        except InputError:
+            return  # The other tables may yet settle the order of day and month.
+        naive = [stamp.replace(tzinfo=None) if isinstance(stamp, datetime) else stamp for stamp in stamps]
+        rows = rows.with_columns(
+            pl.Series("time", naive).gather(pl.Series(texts).search_sorted(rows["time"]))
+        )
+        if len(rows := rows.drop_nulls()):
+            times = rows["time"].to_numpy()
+            times = times.astype("datetime64[s]") if times.dtype.kind == "M" else times
+            check_steady(f'"{column[1:]}" of {name}', rows["value"].to_numpy(), times)
 
 
 def time_columns(time: str, table: Table) -> list[str]:

@@ -11,6 +11,7 @@ from cellfield.tables.headers import in_rule, words
 from cellfield.tables.observations import Observations
 from cellfield.tables.reading import read_observations
 from cellfield.tables.source import Source
+from cellfield.wild_loads import sample_of
 
 _RESOURCE = r"prb|\brb\b|resource ?block|\bcce\b|\btch\b|\bcode\b|power"
 _SHARE = r"util|usage|occup|利用率"
@@ -32,10 +33,12 @@ def suggest_congestion_rule(observations: Observations | Sequence[str]) -> str |
         if not isinstance(observations, Observations):
             return f"{measure} > {USUAL_LIMIT * (100 if '%' in measure and ' / ' not in measure else 1):g}"
         try:
-            rule = rule_on(measure, measured(observations.inputs, observations.source, measure).loads)
+            pool = observations.label_slabs.parts.pool
+            values = measured(observations.inputs, observations.source, measure, pool).load_slabs
+            rule = values and rule_on(measure, sample_of(values))
         except InputError:
             continue
-        if rule not in (None, observations.source.bad):
+        if isinstance(rule, str) and rule != observations.source.bad:
             return rule
     return None
 
@@ -65,10 +68,12 @@ def congestion_measures(headers: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(" / ".join(map(in_rule, columns)) for columns in ranked))
 
 
-def measured(inputs: Any, source: Source, measure: str) -> Observations:
+def measured(inputs: Any, source: Source, measure: str, scheduler: Any = None) -> Observations:
     """The export read with `measure` as its load."""
     states = {"bad": f"{measure} > 0", "degraded": None, "cluster": (), "states": None}
-    return read_observations(inputs, source.model_copy(update=states | {"load": measure}))
+    return read_observations(
+        inputs, source.model_copy(update=states | {"load": measure}), scheduler=scheduler
+    )
 
 
 def rule_on(measure: str, values: Any, higher_is_worse: bool = True, is_share: bool = True) -> str | None:
