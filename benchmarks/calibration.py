@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.stats import ortho_group, rankdata
+from timing import best_of
 
 import cellfield
 from cellfield.errors import CellfieldWarning
@@ -183,12 +184,8 @@ def quadratic_ks(a, b):
 
 
 def timed(label, work, repeats=3):
-    seconds = []
-    for _ in range(repeats):
-        start = time.process_time()
-        result = work()
-        seconds.append(time.process_time() - start)
-    print(f"{label}: {min(seconds):.3f} s of CPU, the first time {seconds[0]:.3f} s")
+    seconds, result = best_of(work, repeats, time.process_time)
+    print(f"{label}: {seconds:.3f} s of CPU")
     return result
 
 

@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 from exports import OPTIONS, write_exports
+from timing import heading, row
 
 import cellfield
 
@@ -209,16 +210,6 @@ def shown(result):
     return "" if result is None else f"{result[0]:.{2 if result[0] < 1 else 1}f} s, {result[1]:.1f} GiB"
 
 
-def row(*cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def heading(*cells):
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
-
-
 def features(folder, options):
     for name, size in SIZES.items():
         write_exports(folder / name, size.cells, size.hours, options.seed, size.suffix)
@@ -248,13 +239,22 @@ def features(folder, options):
 
 
 def scale(folder, options):
-    heading("Cells", "Hours", "`analyze`")
-    for cells, hours in ((1500, 672), (1500, 6720), (15_000, 672), (10_000, 672), (100_000, 672)):
+    from pages import responses
+
+    heading("Cells", "Hours", "`analyze`", "Report", "Responds after", "All drawn after", "Slowest action")
+    for cells, hours in (
+        (1500, 672),
+        (1500, 6720),
+        (5000, 672),
+        (10_000, 672),
+        (15_000, 672),
+        (100_000, 672),
+    ):
         with tempfile.TemporaryDirectory(dir=folder) as own:
             write_exports(Path(own), cells, hours, options.seed)
-            runs = 2 if cells * hours < 2e6 else 1  # The first fills the cache.
+            runs = 2 if cells * hours < 4e6 else 1  # The first fills the cache.
             results = [command(FEATURES["analyze"][0], own, SIZES["large"]) for _ in range(runs)]
-        row(f"{cells:,}", f"{hours:,}", shown(results[-1]))
+            row(f"{cells:,}", f"{hours:,}", shown(results[-1]), *responses(Path(own, "analysis/report.html")))
 
 
 def own_peak_gib():

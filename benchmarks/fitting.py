@@ -5,36 +5,27 @@ Usage: python benchmarks/fitting.py [NODES] [SNAPSHOTS] [SEED]
 """
 
 import sys
-import time
 import warnings
 
 import numpy as np
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
+from timing import best_of
 
 import cellfield
-
-
-def best_of(repeats, work):
-    seconds = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        result = work()
-        seconds.append(time.perf_counter() - started)
-    return min(seconds), result
 
 
 def fastest_solver(design, bad, solvers, **options):
     runs = {}
     for solver in solvers:
-        runs[solver] = best_of(3, lambda s=solver: LogisticRegression(solver=s, **options).fit(design, bad))
+        runs[solver] = best_of(lambda s=solver: LogisticRegression(solver=s, **options).fit(design, bad))
         print(f"  scikit-learn {solver}: {runs[solver][0]:.3f} s")
     return min(runs.values(), key=lambda run: run[0])
 
 
 def ours(network, states, loads, structure):
     seconds, fit = best_of(
-        7, lambda: cellfield.fit(network, states, loads, structure=structure, method="pseudo")
+        lambda: cellfield.fit(network, states, loads, structure=structure, method="pseudo"), 7
     )
     print(f"  cellfield: {seconds:.3f} s")
     return seconds, fit.model

@@ -1,13 +1,12 @@
-"""What the monitor finds, how often it is wrong, and how fast it is, beside the usual detectors.
+"""What the monitor finds and how often it is wrong, beside the usual detectors.
 
-Usage: python benchmarks/monitoring.py [power | false-alarms | history | slow | real | speed]... [SEEDS]
+Usage: python benchmarks/monitoring.py [power | false-alarms | history | slow | real]... [SEEDS]
 
 `real` reads the folder that CELLFIELD_DATA names.
 """
 
 import os
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from scipy.spatial import KDTree
 from scipy.special import expit, xlogy
 from sklearn.decomposition import PCA
 from sklearn.ensemble import IsolationForest
+from timing import heading, row
 
 import cellfield
 
@@ -68,8 +68,8 @@ class World:
     def drifting(self, hours, memory, spread, shared):
         """A hidden field that is autocorrelated, for each cell or shared by all."""
         noise = self.rng.normal(0, spread, (hours, 1 if shared else len(self.size)))
-        for row in range(1, hours):
-            noise[row] = memory * noise[row - 1] + np.sqrt(1 - memory**2) * noise[row]
+        for hour in range(1, hours):
+            noise[hour] = memory * noise[hour - 1] + np.sqrt(1 - memory**2) * noise[hour]
         return noise
 
     def daily(self, hours, spread):
@@ -277,32 +277,6 @@ def real(seeds):
             row(name, part, *(f"{each['alarm'].mean():.1%}" for each in scores))
 
 
-def speed(seeds):
-    heading("Cells", "Calibrate on 672", "Score 672", "Score one")
-    for nodes in (10_000, 100_000):
-        world = World(seeds[0], nodes=nodes)
-        loads = world.loads(672).astype(np.float32)
-        states = np.vstack(
-            [world.model.run_chains(part, sweeps=30, seed=i) for i, part in enumerate(np.split(loads, 21))]
-        )
-        monitor, seconds = cellfield.Monitor(world.model), []
-        for work, rows in ((monitor.calibrate, 672), (monitor.score, 672), (monitor.score, 1)):
-            started = time.process_time()
-            work(states[:rows], loads[:rows])
-            seconds.append(f"{time.process_time() - started:.2f} s")
-        row(f"{nodes:,}", *seconds)
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def heading(*cells):
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
-
-
 if __name__ == "__main__":
     parts = {
         "power": power,
@@ -310,7 +284,6 @@ if __name__ == "__main__":
         "history": history,
         "slow": slow,
         "real": real,
-        "speed": speed,
     }
     count = next((int(word) for word in sys.argv[1:] if word.isdigit()), 3)
     for name in [word for word in sys.argv[1:] if not word.isdigit()] or parts:

@@ -7,25 +7,18 @@ import resource
 import sys
 import time
 import warnings
+from functools import partial
 
 import numba
 import numpy as np
+from timing import best_of
 
 from cellfield.radio import Simulator, preset, simulate
 from cellfield.scenarios import read_scenario
 
+cpu_seconds = partial(best_of, clock=time.process_time)
 USERS, DROPS = 1000, 100
 GHZ, MAST_M, USER_M, POWER_W, NOISE_W = 3.5, 25.0, 1.5, 10**1.6, 10**-20.4 * 20e6 * 10**0.9
-
-
-def cpu_seconds(work, repeats=3):
-    """The least time of several runs, and the result."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        result = work()
-        times.append(time.process_time() - start)
-    return min(times), result
 
 
 def numpy_sinr_db(sites_m, users_m):

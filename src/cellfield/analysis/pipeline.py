@@ -32,8 +32,8 @@ _FEWEST_KEPT = 72
 # Learning neighbours holds several floats for each cell-snapshot on this machine, so it takes the latest.
 _LEARNING_VALUES = 70_000_000
 _LEARNT = (
-    "The neighbours were learnt from the states. Real ones, from --neighbours, --site or --cells, give a "
-    "more reliable result."
+    "Neighbours were sought in the states themselves. Real ones, from --neighbours, --site or --cells, "
+    "give a more reliable result."
 )
 
 
