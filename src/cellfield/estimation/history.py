@@ -243,7 +243,11 @@ def _with_loads(scale: LoadScale, nodes: Ints | None, block: Block, loads: Float
     )
     sums = np.empty((2, len(stored)))
     _store_loads(np.ascontiguousarray(values), scale.centre, 1 / scale.spread, stored, known, sums)
-    return replace(block, scored=known & block.state_known, loads=stored, load_known=known, load_sums=sums)
+    scored = known & block.state_known
+    if np.array_equal(known, block.state_known):
+        # Mostly it is whole rows that are absent, and one mask serves for three.
+        known = scored = block.state_known
+    return replace(block, scored=scored, loads=stored, load_known=known, load_sums=sums)
 
 
 def _expected_loads(block: Block, node_means: Floats) -> Floats:

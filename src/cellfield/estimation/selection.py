@@ -26,7 +26,7 @@ _REMOVAL_ORDER = (
 _TRIAL_TOLERANCE = 0.2
 _MIN_GAIN_NATS = 1.0  # over all the data; less is a tie, and ties go to the smaller model
 _SURE_GAIN_NATS = 10.0
-_MAX_EDGE_HESSIAN_VALUES = 2e7
+_MAX_EDGE_HESSIAN_VALUES = 1e7
 
 
 @dataclass(frozen=True)

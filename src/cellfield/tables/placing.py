@@ -84,7 +84,7 @@ class Window:
         size = shape[0] * shape[1]
         # The spare last place takes the rows that belong nowhere. Zeros cost no memory until written.
         flat = {name: np.zeros(size + 1, dtype) for name, dtype in dtypes.items()}
-        taken, repeated = np.zeros((2, size + 1), dtype=bool)
+        taken, repeated = np.zeros(size + 1, dtype=bool), [np.empty(0, np.int32)]
         n_rows = n_stray = 0
         for located, batches in pieces:
             while batches:
@@ -93,21 +93,24 @@ class Window:
                 places: Ints | slice = slots
                 if not (slots[1:] > slots[:-1]).all():
                     ordered = np.sort(slots)
-                    repeated[ordered[1:][ordered[1:] == ordered[:-1]]] = True
+                    repeated.append(ordered[1:][ordered[1:] == ordered[:-1]])
                 elif len(slots) and slots[0] >= 0 and slots[-1] - slots[0] == len(slots) - 1:
                     places = slice(slots[0], slots[-1] + 1)
                 if (again := taken[places]).any():
-                    repeated[slots[again]] = True
+                    repeated.append(slots[again])
                 taken[places] = True
                 for name, values in flat.items():
-                    values[places] = batch.values[name]
+                    own = batch.values[name]
+                    values[places] = (
+                        np.where(infinite, np.nan, own) if (infinite := np.isinf(own)).any() else own
+                    )
                 n_rows += len(slots)
                 n_stray += int(np.count_nonzero(slots < 0))
-        for name, values in flat.items():
-            unknown = ~taken if name == "label" else ~taken | np.isinf(values)
-            values[unknown] = UNKNOWN if name == "label" else np.nan
-        kept, twice = slice(None) if finder.used.all() else finder.used, np.flatnonzero(repeated[:-1])
-        n_repeats = n_rows - n_stray - int(np.count_nonzero(taken[:-1]))
+        if (n_taken := int(np.count_nonzero(taken[:-1]))) < size:
+            for name, values in flat.items():
+                values[~taken] = UNKNOWN if name == "label" else np.nan
+        kept, twice = slice(None) if finder.used.all() else finder.used, np.unique(np.concatenate(repeated))
+        twice, n_repeats = twice[twice >= 0], n_rows - n_stray - n_taken
         repeats = np.bincount(twice // shape[1], minlength=shape[0]) > 0
         grids = {name: values[:-1].reshape(shape)[kept] for name, values in flat.items()}
         return Placed(grids, twice, Tally(n_rows, n_stray, n_repeats, repeats, finder.used))
