@@ -1,5 +1,6 @@
 """Compiling kernels, and running them on threads."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -38,13 +39,27 @@ def inline_kernel(function: _Function) -> _Function:
 
 def map_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
     """`map` on as many threads as Numba is allowed (`NUMBA_NUM_THREADS`), with results in order."""
-    threads = min(numba.get_num_threads(), len(items))
-    if threads <= 1:
-        yield from map(work, items)
-        return
+    if len(items) <= 1 or (threads := numba.get_num_threads()) == 1:
+        return map(work, items)
+    return _threads(threads, os.getpid()).map(work, items)
+
+
+@cache
+def _threads(count: int, process: int) -> ThreadPoolExecutor:
+    """Kept, since starting threads costs as much as a small pass. A forked process needs its own."""
     # Numba's limit is per thread, so work that maps in its turn stays on its own thread.
-    with ThreadPoolExecutor(threads, initializer=numba.set_num_threads, initargs=(1,)) as pool:
-        yield from pool.map(work, items)
+    return ThreadPoolExecutor(count, initializer=numba.set_num_threads, initargs=(1,))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For work that is too little to share out."""
+    before = numba.get_num_threads()
+    numba.set_num_threads(1)
+    try:
+        yield
+    finally:
+        numba.set_num_threads(before)
 
 
 def made_ahead(items: Iterator[_Item]) -> Iterator[_Item]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cellfield.arrays import Bools, Floats, Ints
-from cellfield.compute import kernel
+from cellfield.compute import kernel, one_thread
 from cellfield.estimation.numbering import in_order
 from cellfield.model import LoadTransform
 from cellfield.model.gibbs import LANES
@@ -112,7 +112,8 @@ class History:
         scale = self.scale if loads is None else _load_scale(loads, transform)
         values = [None] * len(self.rows) if loads is None else loads.cut(self.rows)
         blocks = self._blocks.map(partial(_with_loads, scale, self._nodes), values)
-        counts, sums = blocks.total(lambda block: block.load_sums)
+        with one_thread():
+            counts, sums = blocks.total(lambda block: block.load_sums)
         means = sums / np.maximum(counts, 1)
         if counts.min() < self.n_snapshots:
             blocks = blocks.map(lambda block: _filled(block, means))

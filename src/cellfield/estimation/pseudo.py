@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cellfield.arrays import Bools, Floats
+from cellfield.compute import one_thread
 from cellfield.estimation.curvature import Curvature
 from cellfield.estimation.history import Block
 from cellfield.estimation.kernels import add_sums
@@ -112,7 +113,8 @@ def warmed(start: Solution) -> Solution:
     )
     if start.spreads or stride < 4:
         return start
-    return solve(start, scope=Scope(node_stride=int(stride)), tolerance=_WARM_TOLERANCE)
+    with one_thread():
+        return solve(start, scope=Scope(node_stride=int(stride)), tolerance=_WARM_TOLERANCE)
 
 
 def step(
