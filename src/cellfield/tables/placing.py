@@ -84,7 +84,8 @@ class Window:
         size = shape[0] * shape[1]
         # The spare last place takes the rows that belong nowhere. Zeros cost no memory until written.
         flat = {name: np.zeros(size + 1, dtype) for name, dtype in dtypes.items()}
-        taken, repeated = np.zeros(size + 1, dtype=bool), [np.empty(0, np.int32)]
+        taken = np.zeros(size + 1, dtype=bool)
+        repeated: list[Ints] = [np.empty(0, np.int32)]
         n_rows = n_stray = 0
         for located, batches in pieces:
             while batches:
