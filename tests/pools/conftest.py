@@ -6,6 +6,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from cellfield import slabs
+from cellfield.pools.cluster import _clients
 from cellfield.tables import pieces, resampling
 
 
@@ -18,6 +19,8 @@ def client():
         Client(cluster, set_as_default=False) as connected,
     ):
         yield connected
+        for by_address in _clients.values():
+            by_address.close()
 
 
 @pytest.fixture
