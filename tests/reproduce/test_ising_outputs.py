@@ -1,6 +1,7 @@
 import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 from typer.testing import CliRunner
@@ -54,3 +55,11 @@ def test_wild_errors_are_drawn_on_the_edge_and_counted(reproduction, tmp_path):
         traces = figures_of(page)[f"figure-{number}-ours"]["data"]
         heights = [y for trace in traces if trace["name"] == "β" for y in trace["y"]]
         assert len(heights) == 9 and heights.count(-1) == 3
+
+
+def test_the_manuals_example(reproduction, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/reproduction.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("cellfield.reproduce.reproduce_ising", lambda seed: reproduction)
+    exec(page.split("```python\n")[1].split("```")[0], {})
+    assert (tmp_path / "DIR" / "ising-reproduction.html").exists()
