@@ -197,3 +197,10 @@ def test_deep_rules_are_computed_or_refused_and_never_explode(read):
     assert read(text, bad="(x > 5 or (x > 0 and " * 12 + "x = 1" + "))" * 12).labels.tolist() == [[1, 0, -1]]
     with pytest.raises(InputError, match="nests too many"):
         read(text, bad="least(x, " * 24 + "x" + ")" * 24 + " > 0")
+
+
+def test_a_nearly_blank_measure_suggests_no_rule(read):
+    rows = pl.int_range(200_000, eager=True)
+    frame = pl.DataFrame({"time": rows // 200, "cell": rows % 200, "x": 1})
+    frame = frame.with_columns(prb_util=pl.when(rows == 7).then(50))
+    assert suggest_congestion_rule(read(frame)) is None

@@ -68,7 +68,8 @@ def threshold_rule(
 
     A share of resources is tried against planners' round limits first. Otherwise the worst tenth is bad.
     """
-    values = values[np.isfinite(values)]
+    if not len(values := values[np.isfinite(values)]):
+        return None
     full = 100 if (values > 1.5).any() else 1
     limits = [USUAL_LIMIT * full, 0.7 * full, 0.5 * full] if is_share else []
     tail = np.quantile(values, 0.9 if higher_is_worse else 0.1)
