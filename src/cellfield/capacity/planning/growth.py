@@ -14,10 +14,13 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from cellfield.core.arrays import Floats
+from cellfield.core.times import has_dates
 from cellfield.parallel.slabs import Slabs
 from cellfield.parallel.threads import one_blas_thread
 
 FEWEST_WEEKS = 8
+# The central 90% of a normal distribution reach this many standard deviations from its mean.
+Z_90 = 1.645
 _MOST_WEEKS = 156
 _WEEKS_PER_YEAR = 365.25 / 7
 _WEEK = np.timedelta64(7, "D")
@@ -79,7 +82,7 @@ def weekly_means(loads: Slabs, times: NDArray[Any]) -> Floats:
 
     There are no weeks if the times are not dates.
     """
-    if times.dtype.kind != "M":
+    if not has_dates(times):
         return np.empty((0, loads.n_cells), np.float32)
     weeks_ago = (times.max() - times) // _WEEK
     n_weeks = min(int(weeks_ago.max()) + 1, _MOST_WEEKS)
@@ -124,7 +127,7 @@ def estimate_growth(weekly: Floats) -> Growth:
         drifts[is_seen] += _trend(weights[:, is_seen] * departures, years, _CELL_DRIFT_SDS).drifts
         # Jumps will come again, so they count fully toward the range.
         own = _trend(departures, years, _CELL_DRIFT_SDS)
-    half_width = 1.645 * np.sqrt(shared_variance + network.walk_variance)
+    half_width = Z_90 * np.sqrt(shared_variance + network.walk_variance)
     low, high = np.expm1(shared_drift + half_width * np.array([-1, 1])).tolist()
     variances = shared_variance + own.drift_variance, network.walk_variance + own.walk_variance
     return Growth(np.expm1(drifts), *variances, (low, high), len(weeks))

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from cellfield.capacity.planning.growth import Z_90
 from cellfield.capacity.planning.outlook import EXHAUSTED, NEVER, Outlook, PlanInputs, monthly_outlook
 from cellfield.capacity.planning.quarters import schedule_actions
 from cellfield.capacity.planning.remedies import MOST_MOVED_SHARE, Remedies, choose_remedies
@@ -17,7 +18,6 @@ from cellfield.core.progress import Progress
 # From the cells that each new site is for, to (N,) the share of its load that each then keeps, or NaN.
 SiteTrials: TypeAlias = Callable[[list[Ints]], Floats]
 
-_Z_90 = 1.645
 # An action must leave a cell this far under the load that exhausts it.
 _MARGIN = 0.95
 _SEARCH_ROUNDS, _FIRST_LOG_STEP = 16, 0.4
@@ -64,7 +64,7 @@ def make_plan(inputs: PlanInputs, progress: Progress, site_trials: SiteTrials | 
         return monthly_outlook(inputs, factors)
 
     outlooks = []
-    for errors in (0.0, _Z_90, -_Z_90):
+    for errors in (0.0, Z_90, -Z_90):
         outlooks.append(without_actions(errors))
         progress(0.2 * len(outlooks))
     without_plan, early, late = outlooks

@@ -58,9 +58,8 @@ def _sized_to_budget(
         [can_cut * of_one, np.bincount(remedies.payers, relieved, n_cells) - can_cut * of_one]
     )
     ranking = _best_value_first(gains, costs)
-    has_first, has_rest = _affordable(ranking[np.tile(is_needed, 2)[ranking]], costs, inputs.budget).reshape(
-        2, -1
-    )
+    wanted = ranking[np.tile(is_needed, 2)[ranking]]
+    has_first, has_rest = _affordable(wanted, costs, inputs.budget).reshape(2, -1)
     is_cut = can_cut & has_first & ~has_rest
     return remedies.cut_to_one_carrier(is_cut, carrier_cost), np.where(is_cut, of_one, relieved)
 

@@ -69,9 +69,7 @@ class Remedies:
         """With a single carrier in place of some cells' actions."""
         return replace(
             self,
-            kinds=[
-                "add_carrier" if cut else kind for cut, kind in zip(is_cut.tolist(), self.kinds, strict=True)
-            ],
+            kinds=np.where(is_cut, "add_carrier", self.kinds).tolist(),
             costs=np.where(is_cut, carrier_cost, self.costs),
             kept=np.where(is_cut, 0.5, self.kept),
             carriers=np.where(is_cut, 1, self.carriers),
@@ -113,20 +111,20 @@ def choose_remedies(
         short = {cell: (float(loads[cell]), float(limits[cell])) for cell in cells if is_short[cell]}
         others = {cell: (float(loads[cell]), float(limits[cell])) for cell in cells if can_receive[cell]}
         free = max(max_carriers - len(cells), 0)
-        with_site, without = (
-            _with_site(short, free, costs, beside_site),
-            _without_site(short, others, free, costs),
-        )
+        with_site = _with_site(short, free, costs, beside_site)
+        without = _without_site(short, others, free, costs)
         is_cheaper = without and sum(each.cost for each in without) <= with_site[0].cost
         remedies += without if is_cheaper else with_site
     return Remedies.of(remedies, len(loads))
 
 
 # {cell: (its load, its limit)}, with the fullest first.
-_Fill = dict[int, tuple[float, float]]
+_LoadsAndLimits = dict[int, tuple[float, float]]
 
 
-def _without_site(short: _Fill, others: _Fill, free_carriers: int, costs: Costs) -> list[Remedy]:
+def _without_site(
+    short: _LoadsAndLimits, others: _LoadsAndLimits, free_carriers: int, costs: Costs
+) -> list[Remedy]:
     """A move or carriers for each short cell of a sector; or nothing, if one of them can have neither."""
     rooms = {cell: limit - load for cell, (load, limit) in others.items()}
     remedies, moves = [], {}
@@ -150,7 +148,7 @@ def _without_site(short: _Fill, others: _Fill, free_carriers: int, costs: Costs)
     return remedies
 
 
-def _with_site(short: _Fill, free_carriers: int, costs: Costs, kept: Floats) -> list[Remedy]:
+def _with_site(short: _LoadsAndLimits, free_carriers: int, costs: Costs, kept: Floats) -> list[Remedy]:
     """One site for all short cells of a sector, and as many carriers as they still need and can have."""
     counts = {}
     for cell, (load, limit) in short.items():
