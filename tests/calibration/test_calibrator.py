@@ -322,3 +322,8 @@ def test_a_number_is_no_path():
     for call in (Calibrator.load, Calibrator().save):
         with pytest.raises(InputError, match="path= must be a file's path, not 3"):
             call(3)
+
+
+def test_a_flat_row_is_told_how_to_become_a_table():
+    with pytest.raises(InputError, match=r"Give a single row as \[\[a, b"):
+        Calibrator().fit(A, B).transform(A[0])

@@ -11,6 +11,7 @@ from scipy.special import gammaincc
 from scipy.stats import rankdata, wasserstein_distance
 
 from cellfield.calibration.distances import Distance, energy_distance, ks1d_distance, ks2d
+from cellfield.calibration.sample_arrays import complete_rows
 from cellfield.calibration.samples import Columns
 from cellfield.core.arrays import Bools, Floats
 
@@ -159,8 +160,7 @@ def _quantile_error(a: Floats, b: Floats) -> float:
 
 def _group_rows(values: Floats, group: Group, random: np.random.Generator) -> Floats:
     """The complete rows of a group's columns. For the energy distance, a random sample of them."""
-    chosen = values[:, group.places]
-    chosen = chosen[~np.isnan(chosen).any(axis=1)]
+    chosen = complete_rows(values[:, group.places])
     return random.permutation(chosen)[:_ENERGY_ROWS] if group.measure == ENERGY else chosen
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from cellfield.calibration.sample_arrays import aligned, as_numeric_table
+from cellfield.calibration.sample_arrays import as_numeric_table, column_places, complete_rows
 from cellfield.core.arrays import Bools, Floats, Ints
 from cellfield.core.compiling import kernel
 from cellfield.core.errors import InputError
@@ -136,9 +136,14 @@ def ks1d_distance(a: Floats, b: Floats, permutations: int) -> Distance:
 
 def _pool_samples(a: Any, b: Any) -> tuple[Floats, int]:
     """The complete rows of both samples, and how many are the first's."""
-    first = as_numeric_table(a, "The first sample")
-    second = aligned(as_numeric_table(b, "The second sample"), first.names, first.values.shape[1])
-    kept = [values[~np.isnan(values).any(axis=1)] for values in (first.values, second)]
+    role = "The second sample"
+    first, names = as_numeric_table(a, "The first sample")
+    second, own = as_numeric_table(b, role)
+    places = column_places(role, second.shape, own, names, first.shape[1])
+    if own and len(own) > len(places):
+        extra = own[min(set(range(len(own))) - set(places))]
+        raise InputError(f'{role} has the column "{extra}", which the other table lacks. Leave it out.')
+    kept = complete_rows(first), complete_rows(second[:, places])
     if not all(map(len, kept)):
         raise InputError("Each sample needs at least one row without a blank.")
     return np.concatenate(kept), len(kept[0])

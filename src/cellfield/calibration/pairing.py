@@ -51,7 +51,7 @@ def read_paired(simulated: Any, measured: Any, columns: Any, options: Mapping[st
     notes: list[str] = []
     named = named_columns(columns)
     own = named and {kpi: kpi for kpi in named}
-    simulations = [read_simulated(data, own, options, notes) for data in sides[0]]
+    simulations = [_read_simulated(data, own, options, notes) for data in sides[0]]
     wanted = named or simulations[0].columns.kpis
     measurements = [read_samples(data, "The measured table", wanted, options, notes) for data in sides[1]]
     shared = _shared_columns([*simulations, *measurements], named is None, notes)
@@ -60,7 +60,7 @@ def read_paired(simulated: Any, measured: Any, columns: Any, options: Mapping[st
     return Paired(scenarios, shared, list(dict.fromkeys(notes)))
 
 
-def read_simulated(
+def _read_simulated(
     data: Any, kpis: Mapping[str, str] | None, options: Mapping[str, Any], notes: list[str]
 ) -> Samples:
     """Read a simulated table. The measurements' format options apply only if an error asks for them."""

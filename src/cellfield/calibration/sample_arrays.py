@@ -1,7 +1,7 @@
 """Arrays and frames as checked tables of numbers, and results in the form that was given."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +10,11 @@ from cellfield.core.errors import InputError, nearest_choice
 from cellfield.core.frames import as_array, collected, column_labels, is_frame, with_columns
 
 
-class NumericTable(NamedTuple):
-    """(rows, columns) `values` with NaN for a blank, any column `names`, and a `role` for errors to cite."""
+def as_numeric_table(data: Any, role: str) -> tuple[Floats, list[str] | None]:
+    """The (rows, columns) values of an array or a frame, and any names. Errors call it by its `role`.
 
-    values: Floats
-    names: list[str] | None
-    role: str
-
-
-def as_numeric_table(data: Any, role: str) -> NumericTable:
-    """Check an array or a frame. One dimension is one column, and an infinity is a blank."""
+    One dimension is one column. A blank is NaN, and so is an infinity.
+    """
     names = None
     if is_frame(data):
         labels = column_labels(data)
@@ -37,26 +32,29 @@ def as_numeric_table(data: Any, role: str) -> NumericTable:
     if values.ndim != 2 or not values.shape[1]:
         raise InputError(f"{role} must be a table of rows and columns, but its shape is {values.shape}.")
     infinite = np.isinf(values)
-    return NumericTable(np.where(infinite, np.nan, values) if infinite.any() else values, names, role)
+    return np.where(infinite, np.nan, values) if infinite.any() else values, names
 
 
-def aligned(table: NumericTable, names: Sequence[str] | None, n_columns: int) -> Floats:
-    """The table's columns in the order of `names`, or as they come if either side has no names."""
-    values, own, role = table
-    if names is not None and own is not None:
-        places = {name: place for place, name in enumerate(own)}
-        for name in names:
-            if name not in places:
-                spare = sorted(set(own) - set(names))
-                raise InputError(f'{role} has no column "{name}". {nearest_choice(name, spare)}'.strip())
-        if len(own) > len(names):
-            extra = next(name for name in own if name not in names)
-            raise InputError(f'{role} has the column "{extra}", which the other table lacks. Leave it out.')
-        values = values[:, [places[name] for name in names]]
-    if values.shape[1] != n_columns:
-        hint = " Give a single row as [[a, b, ...]]." if values.shape == (n_columns, 1) else ""
-        raise InputError(f"{role} has {values.shape[1]} columns, but {n_columns} are needed.{hint}")
-    return values
+def complete_rows(values: Floats) -> Floats:
+    """The rows that have no blank."""
+    return np.asarray(values[~np.isnan(values).any(axis=1)])
+
+
+def column_places(
+    role: str, shape: tuple[int, ...], own: Sequence[str] | None, wanted: Sequence[str] | None, n_wanted: int
+) -> list[int]:
+    """Where a table's columns are the wanted ones: by name, or in order if either side has no names."""
+    if wanted is None or own is None:
+        if shape[-1] != n_wanted:
+            hint = " Give a single row as [[a, b, ...]]." if (shape[0], shape[-1]) == (n_wanted, 1) else ""
+            raise InputError(f"{role} has {shape[-1]} columns, but {n_wanted} are needed.{hint}")
+        return list(range(n_wanted))
+    places = {name: place for place, name in enumerate(own)}
+    for name in wanted:
+        if name not in places:
+            spare = sorted(set(own) - set(wanted))
+            raise InputError(f'{role} has no column "{name}". {nearest_choice(name, spare)}'.strip())
+    return [places[name] for name in wanted]
 
 
 def in_form_of(data: Any, values: Floats, names: Sequence[str] | None) -> Any:

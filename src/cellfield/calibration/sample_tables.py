@@ -10,9 +10,18 @@ import numpy as np
 import polars as pl
 
 from cellfield.calibration.sample_arrays import as_numeric_table, in_form_of
+from cellfield.calibration.sample_ids import (
+    NO_CELL,
+    NO_TIME,
+    clock_columns,
+    dated_column,
+    id_column,
+    unnamed_cells,
+    with_stand_in_ids,
+)
 from cellfield.calibration.samples import Columns, Samples, places_among, with_blank_cell
 from cellfield.core.arrays import Floats
-from cellfield.core.errors import InputError, nearest_choice, option
+from cellfield.core.errors import InputError, option
 from cellfield.core.frames import as_polars, column_labels, is_frame, with_columns
 from cellfield.core.wording import counted, examples
 from cellfield.parallel.slabs import Slabs
@@ -31,13 +40,7 @@ from cellfield.tables.table_reader import TableReader, folded_names
 from cellfield.tables.vocabulary import CELL_IDS, header_for, means
 
 _NUMBER = r"^\s*[-+−]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*[%\p{L}/]*\s*$"
-# Stand-ins for the columns that a table may lack. Their names are none that an export has.
-_NO_CELL, _NO_TIME = "⟨cell⟩", "⟨time⟩"
 _MAX_BLANKS_PER_VALUE = 200
-# If more than this share of the rows repeat a time, they are different cells, and not late corrections.
-_REPEATED_SHARE = 0.25
-# With the time, a column of cells must tell this share of the rows apart.
-_DISTINCT_SHARE = 0.9
 
 
 def read_samples(
@@ -58,30 +61,30 @@ def read_samples(
         return _from_simulation(data, role, kpis, options, notes)
     is_file = isinstance(data, str | os.PathLike | pl.LazyFrame)
     if not is_file and (not is_frame(data) or _holds_only_kpis(data, kpis, options)):
-        values, names, _ = as_numeric_table(data, role)
+        values, names = as_numeric_table(data, role)
         columns = Columns(values.shape[1], None if names is None else tuple(names), None)
         values = _without_codes(values, columns, notes)
         return Samples(values[:, None], columns, role, lambda new: in_form_of(data, new[:, 0], names))
     texts = [*(kpis.values() if isinstance(kpis, Mapping) else kpis or ())]
     texts += [options.get(name) for name in ("cell", "time", "where", "bad")]
-    given = Source(**{**options, "cell": _NO_CELL, "time": _NO_TIME})
+    given = Source(**{**options, "cell": NO_CELL, "time": NO_TIME})
     reader = TableReader(given, (), folded_names(texts), notes)
     with ExitStack() as scratch:
         tables = reader.open(data, scratch, None if kpis else guesses.header_score)
-        cell = _id_column(options, "cell", CELL_IDS, tables[0]) or _NO_CELL
-        time = _id_column(options, "time", ["time"], tables[0]) or _dated_column(tables[0]) or _NO_TIME
+        cell = id_column(options, "cell", CELL_IDS, tables[0]) or NO_CELL
+        time = id_column(options, "time", ["time"], tables[0]) or dated_column(tables[0]) or NO_TIME
         if given.bad:
             rules = {"congested": RuleText(given.bad, "condition", "congested")}
         else:
             expressions = _expressions(kpis, tables, [*cell.split(","), *time.split(",")], role)
             rules = {name: RuleText(text, "number", "columns") for name, text in expressions.items()}
         reader = replace(reader, source=replace(given, cell=cell, time=time), rule_texts=[*rules.values()])
-        tables = reader.as_long([_with_stand_in_ids(table, reader.source) for table in tables])
-        if cell == _NO_CELL and (clock := _clock_columns(tables[0], time)):
+        tables = reader.as_long([with_stand_in_ids(table, reader.source) for table in tables])
+        if cell == NO_CELL and (clock := clock_columns(tables[0], time)):
             rows = pl.concat(map(_all_rows, tables), how="diagonal_relaxed")
-            if found := _unnamed_cells(tables[0], rows, clock, role):
+            if found := unnamed_cells(tables[0], rows, clock, role):
                 notes.append(f'{role} has several rows for each time, so "{found}" is taken for its cells.')
-                ids = {"cell": found, "time": clock[0] if time == _NO_TIME else time}
+                ids = {"cell": found, "time": clock[0] if time == NO_TIME else time}
                 return read_samples(data, role, kpis, {**options, **ids}, notes)
         return _from_tables(data, reader, tables, list(rules), role)
 
@@ -94,59 +97,6 @@ def _without_codes(values: Floats, columns: Columns, notes: list[str]) -> Floats
             column[column == code] = np.nan
             notes.append(code_note(name, code))
     return cleaned
-
-
-def _id_column(options: Mapping[str, Any], name: str, meanings: Sequence[str], table: Table) -> str | None:
-    """The column that the option `name` gives or, if the table lacks it, one with a usual header.
-
-    One option serves the simulated and the measured table, which seldom call a column the same.
-    """
-    named, usual = options.get(name), header_for(table.headers, *meanings)
-    is_there = named and (
-        find(named, table.headers) or all(find(each, table.headers) for each in named.split(","))
-    )
-    if named and not is_there and not usual:
-        raise InputError(
-            f'{option(name)}: {table.name} has no column "{named}". {nearest_choice(named, table.headers)}'
-        )
-    return named if is_there else usual
-
-
-def _dated_column(table: Table) -> str | None:
-    """The likeliest column of dates, whatever its name. Without one, a gap would put cells out of step."""
-    numbers = guesses.numeric(table)
-    return next((header for header in guesses.times(table) if header not in numbers), None)
-
-
-def _unnamed_cells(table: Table, rows: pl.DataFrame, clock: list[str], role: str) -> str | None:
-    """The column that tells apart the `rows` of one time, or None if the `clock` columns alone do."""
-    rows = rows.drop_nulls(clock[0]).unique(maintain_order=True)
-    if rows.select(clock).n_unique() >= (1 - _REPEATED_SHARE) * rows.height:
-        return None
-    numbers = set(guesses.numeric(table))
-    # A KPI tells rows apart too. A name comes back at other times, and is text or is called an id.
-    labels = [
-        column.name
-        for column in rows.drop(clock)
-        if 2 * column.n_unique() <= rows.height
-        and (column.name not in numbers or guesses.is_id(column.name) or column.name in guesses.sites(table))
-    ]
-    named = replace(table, headers=[*clock, *labels], sample=rows.select(*clock, *labels))
-    for candidate in guesses.cells(named, clock[0]):
-        keys = [candidate] if candidate in labels else candidate.split(",")
-        if rows.select(*clock, *keys).n_unique() > _DISTINCT_SHARE * rows.height:
-            return candidate
-    raise InputError(
-        f"{role} has several rows for each time, but no known column of cell names among "
-        f"{examples(rows.columns, 8)}. Name it with {option('cell')}, or leave out the times to pool the "
-        "rows."
-    )
-
-
-def _clock_columns(table: Table, time: str) -> list[str]:
-    """All columns that tell the time, such as a date and an hour."""
-    named = [header for name in time.split(",") if (header := find(name, table.headers))]
-    return [header for header in dict.fromkeys([*named, *guesses.times(table)]) if header != _NO_TIME]
 
 
 def _holds_only_kpis(frame: Any, kpis: Any, options: Mapping[str, Any]) -> bool:
@@ -209,12 +159,6 @@ def _has_numbers(column: pl.Series) -> bool:
     return 2 * with_digits.str.contains(_NUMBER).sum() > len(with_digits)
 
 
-def _with_stand_in_ids(table: Table, source: Source) -> Table:
-    """A table with a constant column for a cell or a time that it lacks, since the reader needs both."""
-    absent = [name for name in (source.cell, source.time) if name in (_NO_CELL, _NO_TIME)]
-    return table.with_constants(dict.fromkeys(absent, pl.lit("0")))
-
-
 def _from_tables(
     data: Any, reader: TableReader, tables: Sequence[Table], names: list[str], role: str
 ) -> Samples:
@@ -232,8 +176,8 @@ def _from_tables(
     rows = rows.with_columns(
         cell=pl.when(is_stamp | (is_stamp.mean() < 0.5)).then("cell").otherwise(pl.lit(""))
     )
-    is_long = source.cell != _NO_CELL
-    numbered = _sample_numbers(rows, is_long and source.time != _NO_TIME, role, reader.notes)
+    is_long = source.cell != NO_CELL
+    numbered = _sample_numbers(rows, is_long and source.time != NO_TIME, role, reader.notes)
     cells = tuple(numbered.filter(pl.col("cell") != "")["cell"].unique(maintain_order=True))
     row, cell = numbered["row"].to_numpy(), np.array(places_among(numbered["cell"], cells), dtype=int)
     if (row.max() + 1) * len(cells) > _MAX_BLANKS_PER_VALUE * len(row):
@@ -245,7 +189,7 @@ def _from_tables(
     values = np.full((row.max() + 1, len(cells) + 1, len(names)), np.nan)
     values[row, cell] = rows.drop("time", "cell").to_numpy()
     values[np.isinf(values)] = np.nan
-    if is_long and source.time != _NO_TIME and not source.bad:
+    if is_long and source.time != NO_TIME and not source.bad:
         _check_history(values[:, :-1], names, cells, role)
     originals = [] if source.where or source.bad else [_all_rows(table) for table in tables]
 
@@ -310,7 +254,7 @@ def _sample_numbers(rows: pl.DataFrame, is_timed: bool, role: str, notes: list[s
 
 
 def _all_rows(table: Table) -> pl.DataFrame:
-    kept = [pl.col(header) for header in table.headers if header not in (_NO_CELL, _NO_TIME)]
+    kept = [pl.col(header) for header in table.headers if header not in (NO_CELL, NO_TIME)]
     return pl.concat([table.sample.clear().select(kept), *table.batches(kept)])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cellfield.calibration.sample_arrays import NumericTable, aligned
+from cellfield.calibration.sample_arrays import column_places
 from cellfield.core.arrays import Floats
 from cellfield.core.errors import InputError, option
 from cellfield.core.frames import as_polars, column_labels, is_frame
@@ -70,13 +70,7 @@ class Samples:
 
     def _kpi_places(self, wanted: Columns) -> list[int]:
         """The index of each wanted KPI among this table's."""
-        own, kpis = self.columns.kpis, wanted.kpis
-        if own is not None and kpis is not None and set(kpis) <= set(own):
-            return places_among(kpis, own)
-        # `aligned` words any mismatch. Given a row of column numbers, it returns them in the wanted order.
-        order = np.arange(self.columns.n_kpis, dtype=float)[None]
-        numbered = NumericTable(order, None if own is None else list(own), self.role)
-        return [int(place) for place in aligned(numbered, kpis, wanted.n_kpis)[0]]
+        return column_places(self.role, self.values.shape, self.columns.kpis, wanted.kpis, wanted.n_kpis)
 
 
 def as_frame(table: Any, columns: Columns) -> pl.DataFrame:

@@ -60,6 +60,11 @@ def find(name: str, headers: Sequence[str]) -> str | None:
     return None
 
 
+def has_columns(name: str, headers: Sequence[str]) -> bool:
+    """Whether `name` means a header, or joins several with commas."""
+    return bool(find(name, headers)) or all(find(part, headers) for part in name.split(","))
+
+
 def require(name: str, headers: Sequence[str], option_name: str, place: str) -> str:
     """Like `find`, but a missing column is an error that names the option and the table, `place`."""
     header = find(name, headers)

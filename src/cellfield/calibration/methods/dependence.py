@@ -15,6 +15,7 @@ from scipy.special import ndtr
 from cellfield.calibration.distances import ks1d
 from cellfield.calibration.methods.normal_scores import Marginal
 from cellfield.calibration.methods.serialisation import Stored
+from cellfield.calibration.sample_arrays import complete_rows
 from cellfield.core.arrays import Bools, Floats
 
 # A wild value must not decide a correlation.
@@ -93,8 +94,8 @@ def fit_dependence(
         miss = (wanted - _correlations(got)[0]) * (has_mass | has_mass[:, None])
         target = np.clip(target + _shrunk_change(miss, variances), -1, 1)
         linear = _linear_transport(source, target, floor)
-    moved, complete = (rows[~np.isnan(rows).any(axis=1)] for rows in (linear(simulated, random), measured))
-    directions, moves = _fit_bends(moved, complete, ~has_mass, random)
+    moved = complete_rows(linear(simulated, random))
+    directions, moves = _fit_bends(moved, complete_rows(measured), ~has_mass, random)
     return replace(linear, directions=directions, moves=moves)
 
 

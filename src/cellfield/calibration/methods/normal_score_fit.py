@@ -12,10 +12,7 @@ import numpy as np
 
 from cellfield.calibration.distances import ks1d
 from cellfield.calibration.methods.empirical_column import POWERS, EmpiricalColumn
-from cellfield.calibration.methods.normal_scores import (
-    FITTED_SHARES,
-    Marginal,
-)
+from cellfield.calibration.methods.normal_scores import FITTED_SHARES, Marginal
 from cellfield.core.arrays import Floats
 
 # Which Box-Cox power a pair of columns starts from.

@@ -56,10 +56,8 @@ class PointMasses:
         others, is_free = np.flatnonzero(~self.is_spike), np.zeros(len(counts), dtype=bool)
         first, last = int(self.limits[0]), len(counts) - 1 - self.limits[1]
         if len(others) >= _BODY_VALUES:
-            first, last = (
-                max(first, others[0] * self.limits[0]),
-                min(last, others[-1] if self.limits[1] else last),
-            )
+            first = max(first, others[0]) if self.limits[0] else first
+            last = min(last, others[-1]) if self.limits[1] else last
             is_free[first : last + 1] = True
         self.free, self.is_inner_spike = slice(first, last + 1), self.is_spike & is_free
 

@@ -13,7 +13,7 @@ from cellfield.core.errors import InputError, option
 from cellfield.core.wording import counted
 from cellfield.tables.formats import temporary_files
 from cellfield.tables.formats.header_rows import NUMBER
-from cellfield.tables.headers import find, fold, require_parts
+from cellfield.tables.headers import find, fold, has_columns, require_parts
 from cellfield.tables.parsing.time_columns import time_columns, time_text
 from cellfield.tables.parsing.timestamps import JOINER, NO_DAY, has_date
 from cellfield.tables.source import Source
@@ -182,13 +182,12 @@ def _unpivot(table: Table, kpi_column: str | None, source: Source) -> pl.LazyFra
         raise InputError(f"There are no rows below the header of {table.name}.")
     others = [header for header in table.headers if header != kpi_column]
     kpi = [pl.col(kpi_column).cast(pl.String).str.strip_chars().alias(_KPI)] if kpi_column else []
-    has_cells = bool(find(source.cell, others)) or all(find(part, others) for part in source.cell.split(","))
     across = pl.col(_ACROSS)
     if dates := date_headers(table):
         require_parts(source.cell, others, "cell", table.name)
         spread = {header: _header_time(header, table) for header in dates}
         kept, ids = [header for header in others if header not in spread], across.alias(source.time)
-    elif not has_cells:
+    elif not has_columns(source.cell, others):
         kept, ids = time_columns(source.time, table), across.alias(source.cell)
         cells = [header for header in others if header not in kept and not means(header, "not_a_cell")]
         spread = _cell_of_each_column(cells, table)
