@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cellfield.core.arrays import Floats, Ints
 from cellfield.core.times import DAY_S, has_dates, median_step, ticks_of
 from cellfield.expectation.expectation import Readings, median_shifts
-from cellfield.expectation.habits import is_off_now
+from cellfield.expectation.habits import fit_habits, is_off_now
 from cellfield.expectation.scales import LOAD, KpiScale
 from cellfield.monitoring.periods import Period, covered
 from cellfield.parallel.slabs import Slabs
@@ -51,8 +51,9 @@ def lasting_faults(
     names = ["bad", "off", *(scale.name for scale in scales)]
     by_day = np.zeros((n_days, len(names), 3, labels.n_cells), np.float32)
     products = np.zeros((len(names), 2, labels.n_cells))
+    least_availability = fit_habits(times, None, None).least_availability
     for sums, own_products in labels.partitions.each(
-        partial(_daily_sums, scales, list(arrays), known, n_days),
+        partial(_daily_sums, scales, list(arrays), known, n_days, least_availability),
         *([values[rows] for rows in labels.rows] for values in (ticks, days_ago)),
         *(values.partitions for values in arrays.values()),
     ):
@@ -79,6 +80,7 @@ def _daily_sums(
     names: list[str],
     known: list[Period],
     n_days: int,
+    least_availability: float,
     labels: Ints,
     ticks: Floats,
     days_ago: Ints,
@@ -91,10 +93,11 @@ def _daily_sums(
         own = {name: values[rows].astype(np.float32) for name, values in zip(names, arrays, strict=True)}
         is_odd, loads = covered(known, ticks[rows], labels.shape[1]), own.pop(LOAD, None)
         never = np.zeros_like(is_odd)
-        scaled = Readings(ticks[rows], days_ago[rows], loads, None, own, never, never, never).scaled(scales)
+        marks = never, never, never, least_availability
+        scaled = Readings(ticks[rows], days_ago[rows], loads, None, own, *marks).scaled(scales)
         x = np.zeros(is_odd.shape, np.float32) if loads is None else np.nan_to_num(scaled[0])
         bad = np.where(labels[rows] < 0, np.float32(np.nan), labels[rows] > 0)
-        off = (never | is_off_now(loads, own.get("availability"))).astype(np.float32)
+        off = (never | is_off_now(loads, own.get("availability"), least_availability)).astype(np.float32)
         sums[number] = np.empty((len(products), 3, labels.shape[1]), np.float32)
         for series, y in enumerate((bad, off, *scaled)):
             used = ~(np.isnan(y) | is_odd)
