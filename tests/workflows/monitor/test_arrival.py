@@ -157,6 +157,14 @@ def test_rows_of_another_step_are_resampled_too(step):
     assert_as_clean(merged(quarterly(), [rows])[0], rows, quarterly())
 
 
+def test_quarters_wait_for_their_hour_though_the_history_had_whole_hours():
+    hourly = cellfield.read_observations(export(START, 168), quarterly().source)
+    saved, rows = replace(quarterly(), profile=hourly.profile), export(NOON, 8, QUARTER)
+    found, _ = merged(saved, rows.partition_by("time")[:5])
+    assert_as_clean(found, rows[: 4 * 36], saved)
+    assert len(merged(saved, export(NOON, 2).partition_by("time"))[0]) == 2
+
+
 def test_a_rule_on_text_and_time_runs_on_held_quarters():
     saved = quarterly(bad="mbps < case when cell like 'S1%' and hour(time) = 12 then 30 else 5 end")
     rows = export(NOON, 8, QUARTER)
@@ -216,7 +224,6 @@ def test_working_hours_are_due_by_the_local_time():
 
 def test_without_a_zone_the_repeated_hour_asks_for_one():
     first, second = changed(export(AUTUMN), HALF, mbps=1.0), export(AUTUMN, seed=1)
-    assert "--timezone" in arrive(model(), second, recent=arrive(model(), first).snapshots).notes[0]
     with pytest.raises(InputError, match="daylight saving"):
         arrive(model(), pl.concat([first, second]))
 

@@ -21,3 +21,16 @@ def test_an_outage_outlasts_other_rows_for_its_hour_only_when_clocks_go_back(tmp
         cellfield.write_outputs(result, tmp_path)
     (outage,) = result.log.incidents.filter(cause="outage").rows(named=True)
     assert (outage["status"], outage["closed_as"]) == (("open", None) if stands else ("closed", "withdrawn"))
+
+
+@pytest.mark.parametrize(("kept", "exception"), [(0, ", except in the cells with an alarm"), (1, "")])
+def test_one_note_says_what_the_repeated_hour_replaces(tmp_path, kept, exception):
+    stamp = pl.lit(f"{datetime(2026, 10, 25, TIMES[HOUR].hour):%Y-%m-%d %H:%M}")
+    first = table(counters([HOUR], [12, 13, 14], kept=kept), [HOUR]).with_columns(time=stamp)
+    second = table(counters([HOUR + 24], [30], demand=9), [HOUR + 24]).with_columns(time=stamp)
+    notes = []
+    for export in (first, first, second):
+        result = cellfield.watch(analysis().saved_model, export, folder=tmp_path)
+        cellfield.write_outputs(result, tmp_path)
+        notes.append([note.split(".")[0] for note in result.notes if "timezone" in note])
+    assert notes == [[], [], [f"2026-10-25 03:00 came again, and replaces the earlier one{exception}"]]

@@ -200,6 +200,13 @@ def test_a_state_of_format_1_keeps_its_incident_open_and_its_number(run, tmp_pat
     assert result.open_incidents.select("incident", "start").rows() == [(1, "2026-03-16 04:00")]
 
 
+def test_a_model_of_format_1_says_that_it_watches_no_kpis():
+    model = Path(__file__).parents[1] / "model_1.cellfield"
+    result = cellfield.watch(model, export(hours=420)[0][341 * 36 : 342 * 36])
+    assert "watches no KPIs" in result.findings[0].detail
+    assert not cellfield.watch(analysis(), table(counters(), [HISTORY])).notes
+
+
 @pytest.mark.parametrize(("away", "status"), [(0, "closed"), (3, "closed"), (30, "open")])
 def test_a_state_of_format_1_keeps_an_old_outage_open_while_its_cell_is_still_away(away, status):
     with _FORMAT.opened(Path(__file__).parents[1] / "state_1.cellfield") as (_, stored):
@@ -296,3 +303,13 @@ def test_rows_from_the_future_close_nothing(run, monkeypatch):
     values = counters([NOON + 1], SITE, kept=0)
     run(table(values, [NOON, NOON + 24]))
     assert run(table(values, [NOON + 1])).open_incidents["cause"].to_list() == ["outage"]
+
+
+@pytest.mark.parametrize("availability", [0.93, 0.85])
+def test_in_daily_rows_hours_down_on_each_of_the_last_days_are_open_and_no_habit(availability):
+    values = {name: each[12::24][np.arange(54) % 21] for name, each in counters().items()}
+    values["availability"][13:, SITE] = availability
+    days = np.repeat(np.datetime64("2026-03-02") + np.arange(54), len(NAMES))
+    history = table(values, range(54)).with_columns(time=days)
+    incidents = cellfield.analyze(history, **OPTIONS | {"bad": "prb > 0.4"}).incidents
+    assert incidents.filter(status="open").select("cause", "start").rows() == [("outage", "2026-03-15 00:00")]

@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cellfield.core.arrays import Bools, Floats, Ints
-from cellfield.core.errors import InputError, option, spelt
+from cellfield.core.errors import InputError, option
 from cellfield.core.kpi_roles import watched
 from cellfield.core.times import has_dates, hours_of_day, ticks_of, week_hours_at
 from cellfield.core.wording import counted, listed
@@ -23,7 +23,7 @@ from cellfield.parallel.pool import Pool
 from cellfield.tables.checks.new_rows import UnitCheck, code_notes, load_keys, without_codes
 from cellfield.tables.headers import fold
 from cellfield.tables.parsing.ids import unguarded
-from cellfield.tables.pivot.refusals import NoRows, clock_change_advice
+from cellfield.tables.pivot.refusals import NoRows
 from cellfield.tables.pivot.timeline import time_zone
 from cellfield.tables.read import with_readable_kpis
 from cellfield.tables.reshape.resample import period_s
@@ -242,7 +242,6 @@ class _Reading:
             PeriodRows(frame, n_cells, 0), np.ones(n_cells, int), updates, saved, self._usual
         )
         check_not_totals(snapshots, self._monitor, self._names)
-        self._note_clock_change(snapshots)
         return snapshots
 
     def _resampled(self, frame: pl.DataFrame, earlier: pl.DataFrame, length_s: int) -> Snapshots:
@@ -290,17 +289,6 @@ class _Reading:
         cells = listed([self._names[cell] for cell in chosen["cell"]])
         export = self._updates.exports[chosen["export"][0]].name
         return f"{counted(len(rows), 'cell')} ({cells}) of {export} at {time}"
-
-    def _note_clock_change(self, snapshots: Snapshots) -> None:
-        """Say so if an hour replaces another of the same name, for want of a zone."""
-        recent = self._recent
-        if recent is None or self._updates.utc_offset_s is not None or len(snapshots) != 1:
-            return
-        before = recent[recent.times == snapshots.times[0]]
-        differs = np.any(before.known & snapshots.known & (before.labels != snapshots.labels))
-        if differs and (advice := clock_change_advice(snapshots.times, self._updates.source)):
-            label = Clock(snapshots.times, None).labels[0]
-            self.notes.append(f"{label} came again, and replaces the earlier one. {spelt(advice)}")
 
 
 def _in_model_order(

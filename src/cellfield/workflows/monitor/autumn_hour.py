@@ -89,22 +89,23 @@ def sparing_alarms(
     With no zone, such rows may be the second hour's, which refute nothing of the first.
     """
     spared, notes = np.zeros(new.labels.shape, bool), []
-    for row in np.flatnonzero(np.isin(new.times, recent.times)):
-        if not could_be_clock_change(time := new.times[row]):
+    for row in np.flatnonzero(np.isin(new.times, recent.times)).tolist():
+        if not (could_be_clock_change(time := new.times[row]) and _comes_twice_somewhere(time.item())):
             continue
         named = {name for each in events.filter(tick=new.ticks[row])["cells"].to_list() for name in each}
         # An alarm on missing counters is still withdrawn when they come.
         first = recent[recent.times == time]
         came = (first.labels[0] >= 0) | (first.loads is not None and ~np.isnan(first.loads[0]))
-        in_alarm = came & np.array([name in named for name in cells])
-        if in_alarm.any() and _comes_twice_somewhere(time.item()):
-            spared[row] = in_alarm
+        spared[row] = came & np.array([name in named for name in cells])
+        differs = (new.labels[row] >= 0) & (new.labels[row] != first.labels[0])
+        if np.any(came & (differs | (np.abs(new.checksums(row) - first.checksums(0)) > 0))):
+            exception = ", except in the cells with an alarm" if spared[row].any() else ""
             notes.append(
-                f"Clocks go back at {time.item():%Y-%m-%d %H:%M} in some zones, so the cells with an alarm "
-                f"keep their first counters. To keep both hours, give {option('timezone')}."
+                f"{time.item():%Y-%m-%d %H:%M} came again, and replaces the earlier one{exception}. Clocks "
+                f"go back then in some zones. To keep both hours, give {option('timezone')}."
             )
-    if not notes:
-        return new, ()
+    if not spared.any():
+        return new, tuple(notes)
     loads = None if new.loads is None else np.where(spared, np.nan, new.loads)
     kpis = {name: np.where(spared, np.nan, values) for name, values in new.kpis.items()}
     return replace(new, labels=np.where(spared, -1, new.labels), loads=loads, kpis=kpis), tuple(notes)

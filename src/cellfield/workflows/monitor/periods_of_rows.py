@@ -98,6 +98,10 @@ def rows_needed(new: PeriodRows, every: PeriodRows, profile: ExportProfile | Non
     is_whole = len(ticks) >= 3 and np.array_equal(ticks, new.starts) and step_s == length_s
     if is_whole:
         return np.ones(new.n_cells, np.int32)  # The export has already combined its rows.
+    if len(ticks) == 1:
+        # A lone row goes on at the step of the period before it, which may be shorter than the history's.
+        ticks = all_ticks[(all_ticks >= new.starts[0] - length_s) & (all_ticks <= ticks[0])]
+        step_s = usual_step(ticks)
     if profile and profile.step_s and not (step_s and step_s < profile.step_s):
         return profile.rows_per_period
     if len(all_ticks) < 2:

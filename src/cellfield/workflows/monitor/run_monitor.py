@@ -27,6 +27,11 @@ from cellfield.workflows.monitor.watch_result import Watch
 from cellfield.workflows.monitor.watch_state import WatchState
 from cellfield.workflows.shared_options import input_paths, listed_tables
 
+_OLDER_MODEL = (
+    "This model is of cellfield 0.1.0, and watches no KPIs: only states and loads. "
+    "Run `cellfield analyze` again for one that does."
+)
+
 
 @takes(MonitorOptions)
 def watch(options: MonitorOptions) -> Watch:
@@ -73,6 +78,7 @@ def watch(options: MonitorOptions) -> Watch:
         calendar=entries,
         held=arrival.held,
     )
+    notes = (*_time_notes(before, new, ignored, monitor), *arrival.notes, *autumn_notes, *calendar_notes)
     return Watch(
         saved=saved,
         state=state,
@@ -82,7 +88,7 @@ def watch(options: MonitorOptions) -> Watch:
         ignored=int(ignored.sum()),
         new_cells=arrival.new_cells,
         retired_cells=arrival.absent_cells,
-        notes=(*_time_notes(before, new, ignored, monitor), *arrival.notes, *autumn_notes, *calendar_notes),
+        notes=notes if saved.profile else (*notes, _OLDER_MODEL),
         input_notes=arrival.input_notes,
         exports=input_paths([*items, *calendars]),
     )
