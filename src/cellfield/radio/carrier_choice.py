@@ -33,15 +33,15 @@ class Placements(NamedTuple):
         return replace(points[self.point], site=self.site)
 
 
-def placements(ground: TrafficMap, radio: Radio, power_w: Floats) -> Placements:
+def placements(base_map: TrafficMap, radio: Radio, power_w: Floats) -> Placements:
     """Where the users of the base network go, in `radio` with these (N,) powers."""
-    base, cells, points = ground.radio.cells, radio.cells, ground.points
-    every, site = np.arange(len(points.site)), _own_sites(ground, radio)
-    if not cells.carrier.any() or not len(near := _near_differences(ground, radio, power_w)):
+    base, cells, points = base_map.radio.cells, radio.cells, base_map.points
+    every, site = np.arange(len(points.site)), _own_sites(base_map, radio)
+    if not cells.carrier.any() or not len(near := _near_differences(base_map, radio, power_w)):
         return Placements(every, site, np.ones(len(every)))
-    names, old_names = _carrier_names(radio), _carrier_names(ground.radio)
+    names, old_names = _carrier_names(radio), _carrier_names(base_map.radio)
     after, sites = _fair_shares(radio, points[near], power_w)
-    before, old = np.zeros_like(after), _fair_shares(ground.radio, points[near], base.power_w)[0]
+    before, old = np.zeros_like(after), _fair_shares(base_map.radio, points[near], base.power_w)[0]
     for column, name in enumerate(old_names):
         if name in names:
             before[:, names.index(name)] = old[:, column]
@@ -65,13 +65,15 @@ def _carrier_names(radio: Radio) -> list[str]:
     return sorted({cell.carrier for cell in radio.cells.listed}) or [""]
 
 
-def _own_sites(ground: TrafficMap, radio: Radio) -> Ints:
+def _own_sites(base_map: TrafficMap, radio: Radio) -> Ints:
     """(P,) a site of `radio` near each point, on the point's own carrier if that is still there."""
-    base, cells, points = ground.radio.cells, radio.cells, ground.points
+    base, cells, points = base_map.radio.cells, radio.cells, base_map.points
     if not radio.scenario.layout.changes:
         return points.site
     names, first = _carrier_names(radio), base.first_of_site[points.site]
-    numbers = np.array([names.index(name) if name in names else -1 for name in _carrier_names(ground.radio)])
+    numbers = np.array(
+        [names.index(name) if name in names else -1 for name in _carrier_names(base_map.radio)]
+    )
     carrier, has_moved = numbers[base.carrier[first]], cells.positions_m[first] != base.positions_m[first]
     has_left = (cells.carrier[first] != carrier) | has_moved.any(axis=1)
     site = cells.site[first]
@@ -81,9 +83,9 @@ def _own_sites(ground: TrafficMap, radio: Radio) -> Ints:
     return site
 
 
-def _near_differences(ground: TrafficMap, radio: Radio, power_w: Floats) -> Ints:
+def _near_differences(base_map: TrafficMap, radio: Radio, power_w: Floats) -> Ints:
     """The points of the cells around those that differ from the base."""
-    base, cells = ground.radio.cells, radio.cells
+    base, cells = base_map.radio.cells, radio.cells
     changed = cells.numbers([change.name for change in radio.scenario.layout.changes], "layout.changes")
     differing = np.union1d(changed, np.flatnonzero(power_w != cells.power_w))
     if not len(differing):
@@ -92,7 +94,7 @@ def _near_differences(ground: TrafficMap, radio: Radio, power_w: Floats) -> Ints
     is_near = np.zeros(len(base), bool)
     for carrier in np.unique(base.carrier):
         is_near[base.nearest(np.flatnonzero(base.carrier == carrier), places_m, _CELLS_AFFECTED)[0]] = True
-    return np.flatnonzero(is_near[ground.servers.best])
+    return np.flatnonzero(is_near[base_map.servers.best])
 
 
 def _fair_shares(radio: Radio, points: UserPoints, power_w: Floats) -> tuple[Floats, Ints]:

@@ -81,7 +81,7 @@ def changed_rows(scenario: Scenario, listed: Sequence[Cell], notes: list[str]) -
             f"For {counted(len(filled), 'new cell')}, such as {examples(filled, 1)}, a blank height, tilt, "
             "power or carrier is that of the nearest outdoor cell."
         )
-    return list(rows.values())
+    return after
 
 
 def _hexagon_rows(base: Cells) -> list[Cell]:

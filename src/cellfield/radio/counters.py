@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from cellfield.core.arrays import Floats
 from cellfield.radio.deployment import Deployment
-from cellfield.radio.layout import watts
 from cellfield.radio.lte_quality import quality_terms
 from cellfield.radio.scenario import Scenario
 from cellfield.radio.solvers import lte, umts_state
 from cellfield.radio.solvers.modes import SolvedSpans
+from cellfield.radio.units import dbm, watts
 
 NamedArrays: TypeAlias = dict[str, NDArray[Any]]
 
@@ -59,7 +59,7 @@ def _span_values(deployment: Deployment, solved: SolvedSpans) -> NamedArrays:
             "uncovered": cells[:, umts_state.UNCOVERED],
         }
     load, covered_users = cells[:, lte.LOAD], cells[:, lte.COVERED_USERS]
-    served_mbps = cells[:, lte.COVERED] / np.maximum(load, 1)
+    served_mbps = lte.served_mbps(cells)
     # A download gets what the others leave of the cell's capacity, and at least its share of what is served.
     spare_mbps = np.nan_to_num(_ratio(cells[:, lte.COVERED], load)) * (1 - load)
     carried, spare_backhaul_mbps = deployment.faults.backhaul(solved.spans, served_mbps)
@@ -86,9 +86,9 @@ def counters(scenario: Scenario, sums: NamedArrays) -> NamedArrays:
     if scenario.technology == "umts":
         plain = ("offered_users", "users", "soft_handover_users", "ul_load", "dl_load", "dl_power_w")
         columns = {name: means[name] for name in plain} | {
-            "ul_interference_dbm": 10 * np.log10(received_w) + 30,
+            "ul_interference_dbm": dbm(received_w),
             "noise_rise_db": 10 * np.log10(received_w / watts(scenario.umts.cell_noise_dbm)),
-            "user_power_dbm": 10 * np.log10(_ratio(sums["user_power_w"], sums["users"])) + 30,
+            "user_power_dbm": dbm(_ratio(sums["user_power_w"], sums["users"])),
         }
         columns |= {name: sums[name] for name in _CALL_COUNTS}
         inputs = {"offered_users", "attempts"}
@@ -100,7 +100,7 @@ def counters(scenario: Scenario, sums: NamedArrays) -> NamedArrays:
         for name in ("sinr_db", "throughput_mbps", "cqi", "distance_m", "drop_rate", "handover_success_rate"):
             columns[name] = _ratio(sums[name], sums["covered_users"])
         columns["access_success_rate"] = _ratio(sums["access_success_rate"], sums["users"])
-        columns["ul_interference_dbm"] = 10 * np.log10(received_w) + 30
+        columns["ul_interference_dbm"] = dbm(received_w)
         inputs = {"users", "offered_mbps"}
     converged = sums["unsettled"] == 0
     for name in columns.keys() - inputs:

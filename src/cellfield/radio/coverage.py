@@ -11,6 +11,9 @@ from cellfield.core.simd import WIDTH, store
 from cellfield.radio.channel.links import Links, interference_w
 from cellfield.radio.deployment import Deployment
 from cellfield.radio.traffic.user_points import outdoor_places, reach_m
+from cellfield.radio.units import dbm
+
+_PIXELS = 280  # along a raster's longer side
 
 
 class Survey(NamedTuple):
@@ -44,17 +47,17 @@ def survey(deployment: Deployment, positions_m: Floats, only_carrier: int | None
         links = deployment.channel.link(places, site, instant, power_w[None], None)
         _keep_stronger(links, power_w, np.empty(WIDTH, dtype=np.float32), best, signal_w, others_w)
     floor_w = deployment.noise_w[best]
-    return Survey(best, 10 * np.log10(signal_w) + 30, 10 * np.log10(signal_w / (others_w + floor_w)))
+    return Survey(best, dbm(signal_w), 10 * np.log10(signal_w / (others_w + floor_w)))
 
 
-def raster(deployment: Deployment, carrier: int, pixels: int = 280) -> Raster:
-    """Survey one carrier, with this many pixels along the whole network's longer side."""
+def raster(deployment: Deployment, carrier: int) -> Raster:
+    """Survey one carrier over the whole network."""
     cells, layout = deployment.cells, deployment.scenario.layout
     hexagon_reach_m = layout.site_spacing_m * (0.6 + layout.jitter_share)  # A corner is 0.58 spacings away.
     margin_m = reach_m(deployment.scenario) if layout.cells else hexagon_reach_m
     sites_m = cells.positions_m + cells.origin_m
     low_m, high_m = sites_m.min(axis=0) - margin_m, sites_m.max(axis=0) + margin_m
-    step_m = (high_m - low_m).max() / pixels
+    step_m = (high_m - low_m).max() / _PIXELS
     x_m, y_m = (np.arange(low + step_m / 2, high, step_m) for low, high in zip(low_m, high_m, strict=True))
     xy_m = np.stack(np.meshgrid(x_m, y_m), axis=-1)
     near = np.asarray(KDTree(sites_m[cells.carrier == carrier]).query(xy_m)[0]) <= max(margin_m, step_m)

@@ -14,7 +14,6 @@ from cellfield.radio.channel.links import Links
 from cellfield.radio.channel.propagation import range_notes
 from cellfield.radio.draws import Keys, Purpose, branch, uniform
 from cellfield.radio.faults import Faults
-from cellfield.radio.layout import build_cells
 from cellfield.radio.scenario import Scenario
 from cellfield.radio.servers import Radio, Servers
 from cellfield.radio.solvers.lte import LteCells
@@ -43,6 +42,7 @@ class Deployment:
 
     Attributes:
         traffic_map: where the users are, which follows from the base network alone.
+        radio: the cells with their channel.
         noise_w: (N,) that of a user of each cell.
         uplink_coupling: (N, N) sparse. What a cell receives from the users of another, over what that does.
         links_per_instant: about how many links between a user and a cell an instant has, to size blocks.
@@ -52,22 +52,20 @@ class Deployment:
     def __init__(self, scenario: Scenario, traffic_map: TrafficMap | None = None) -> None:
         """A `traffic_map` saves making it again, if the scenario differs only in traffic or by changes."""
         self.scenario, self.notes = scenario, list[str]()
-        self.traffic_map = ground = traffic_map or TrafficMap(Radio(scenario, build_cells(scenario)))
-        base = self._radio = ground.radio if not traffic_map else ground.radio.with_traffic_of(scenario)
+        self.traffic_map = base_map = traffic_map or TrafficMap(scenario)
+        base = self.radio = base_map.radio.with_traffic_of(scenario) if traffic_map else base_map.radio
         if scenario.layout.changes:
-            self._radio = Radio(scenario, changed_cells(scenario, base.cells, self.notes))
-        self.cells, self.channel, self.noise_w = self._radio.cells, self._radio.channel, self._radio.noise_w
-        self.points = ground.points
+            self.radio = Radio(scenario, changed_cells(scenario, base.cells, self.notes))
+        self.cells, self.channel, self.noise_w = self.radio.cells, self.radio.channel, self.radio.noise_w
+        self.points = base_map.points
         self.faults = Faults(scenario, self.cells, self.channel)
-        self.demand = Demand(
-            scenario, base.cells, self.points, ground.servers.best, ground.weights(base.cells)
-        )
+        self.demand = Demand(scenario, base.cells, base_map)
         self.lte_cells = LteCells(
             self.cells.bandwidth_mhz / scenario.lte.bandwidth_mhz,
             self.cells.given("rate_factor", 1),
             self.cells.given("background_load", 0),
         )
-        self._placements = placements(ground, self._radio, self.cells.power_w)
+        self._placements = placements(base_map, self.radio, self.cells.power_w)
         n_users = len(self._placements.point) if scenario.mode == "mean" else self.demand.peak_users
         links_per_user = self.channel.heard_cells.heard.shape[1] + _USER_OVERHEAD_LINKS
         self.links_per_instant = (n_users + len(self.cells)) * links_per_user
@@ -87,10 +85,6 @@ class Deployment:
                 "got no traffic of their own."
             )
 
-    def shadowing_maps(self, seed: int, instants: Ints) -> Ints:
-        """The `maps` of `Channel.link`: new ones for each static drop, and otherwise the layout's."""
-        return self._radio.shadowing_maps(seed, instants)
-
     def power_w(self, spans: Spans) -> Floats:
         """(T, N) each cell's full power after its antenna's loss, and 0 during its outages."""
         return self.cells.power_w * self.faults.antenna_gain(spans)
@@ -106,7 +100,7 @@ class Deployment:
         """Every user point's links, on each carrier that it uses, given the cells' (N,) powers."""
         if (power_w == self.cells.power_w).all():
             return self._usually_attached
-        return self._attach(placements(self.traffic_map, self._radio, power_w), power_w)
+        return self._attach(placements(self.traffic_map, self.radio, power_w), power_w)
 
     @cached_property
     def _cumulative_shares(self) -> Floats:
@@ -117,7 +111,7 @@ class Deployment:
         return self._attach(self._placements, self.cells.power_w)
 
     def _attach(self, placed: Placements, power_w: Floats) -> Attached:
-        links = self._radio.link(placed.of(self.points), power_w)
+        links = self.radio.link(placed.of(self.points), power_w)
         return Attached(power_w, links, placed.point[links.user], placed.share[links.user])
 
     @cached_property
@@ -125,7 +119,7 @@ class Deployment:
         """The servers of the points that have two, and each point's share of its source's users."""
         placed, servers = self._placements, self.traffic_map.servers
         if self.scenario.layout.changes:
-            servers = self._radio.servers(placed.of(self.points), self.cells.power_w)
+            servers = self.radio.servers(placed.of(self.points), self.cells.power_w)
         kept = (servers.second >= 0) & (self.points.layer[placed.point] == 0)
         shares = self.demand.share[placed.point] * placed.share
         return Servers(*(each[kept] for each in servers)), shares[kept]

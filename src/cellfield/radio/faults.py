@@ -7,11 +7,12 @@ import numpy as np
 from cellfield.core.arrays import Floats, Ints
 from cellfield.core.errors import InputError, nearest_choice
 from cellfield.radio.channel.links import Channel
-from cellfield.radio.layout import Cells, site_names, watts
+from cellfield.radio.layout import Cells, site_names
 from cellfield.radio.scenario import Scenario
 from cellfield.radio.settings.sections import Fault, Window
 from cellfield.radio.traffic.spans import Spans
 from cellfield.radio.traffic.user_points import outdoor_places, place_m
+from cellfield.radio.units import watts
 
 # When, on which cells, and how much: one number for them all, or one for each.
 _Effect = tuple[Window, Ints, Floats | float]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from cellfield.core.errors import InputError, nearest_choice
 from cellfield.radio.draws import Keys, Purpose, branch, name_labels, normal
 from cellfield.radio.scenario import Scenario
 from cellfield.radio.settings.sections import Cell, Layout
+from cellfield.radio.units import watts
 from cellfield.tables.topology.coordinates import unprojected
 
 _SIXTH_TURNS = np.exp(1j * np.pi / 3 * np.arange(6))
@@ -58,7 +59,7 @@ class Cells:
 
     def given(self, name: str, default: Any) -> Floats:
         """(N,) a number that listed cells may have, with the default in its blanks."""
-        return _column(self.listed, name, np.broadcast_to(default, len(self)))
+        return _column(self.listed, len(self), name, default)
 
     @cached_property
     def has_users(self) -> Bools:
@@ -66,15 +67,15 @@ class Cells:
         return self.given("users", 1) > 0
 
     @cached_property
-    def _number_of(self) -> dict[str, int]:
+    def number_of(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.names)}
 
     def numbers(self, names: Collection[str], setting: str) -> Ints:
         """The named cells' numbers. An unknown name is refused as a mistake in `setting`."""
         for name in names:
-            if name not in self._number_of:
+            if name not in self.number_of:
                 raise InputError(f'{setting}: there is no cell "{name}". {nearest_choice(name, self.names)}')
-        return np.array([self._number_of[name] for name in names], dtype=np.int64)
+        return np.array([self.number_of[name] for name in names], dtype=np.int64)
 
     def nearest(self, among: Ints, points_m: Floats, count: int) -> tuple[Ints, Floats]:
         """Up to `count` of these cells nearest each point, images included: (P, C), and offsets (P, C, 2)."""
@@ -96,11 +97,6 @@ class HeardCells:
 
     zone_of_site: Ints  # (S,) a zone is the sites that hear the same cells.
     heard: Ints  # (Z, K) each zone's cells, with those of one site together, padded with -1.
-
-
-def watts(power_dbm: Any) -> Any:
-    """A power, or an array of them, in watts."""
-    return 10 ** (power_dbm / 10 - 3)
 
 
 def build_cells(scenario: Scenario) -> Cells:
@@ -142,10 +138,7 @@ def _equipped(
     azimuth_deg: Floats,
 ) -> Cells:
     antenna, radio = scenario.antenna, scenario.umts if scenario.technology == "umts" else scenario.lte
-
-    def given(name: str, default: Any) -> Floats:
-        return _column(listed, name, np.broadcast_to(default, len(names)))
-
+    given = partial(_column, listed, len(names))
     carriers, carrier = np.unique([cell.carrier for cell in listed] or [""] * len(names), return_inverse=True)
     mast = _number_distinct(positions_m.round())
     site = _number_distinct(np.column_stack([mast, carrier]))
@@ -154,7 +147,7 @@ def _equipped(
     np.minimum.at(mast_labels, mast, place_labels)
     firsts = np.unique(site, return_index=True)[1]
     bandwidth_mhz = given("bandwidth_mhz", np.nan)
-    usual_bandwidth_mhz = _carrier_medians(bandwidth_mhz, carrier, scenario.lte.bandwidth_mhz)
+    usual_bandwidth_mhz = carrier_medians(bandwidth_mhz, carrier, scenario.lte.bandwidth_mhz)
     return Cells(
         listed=listed,
         names=names,
@@ -165,7 +158,7 @@ def _equipped(
         tilt_deg=given("tilt_deg", antenna.tilt_deg),
         gain_dbi=given("gain_dbi", np.where(np.isnan(azimuth_deg), antenna.omni_gain_dbi, antenna.gain_dbi)),
         power_w=watts(given("power_dbm", radio.cell_power_dbm)),
-        frequency_mhz=_carrier_medians(
+        frequency_mhz=carrier_medians(
             given("frequency_mhz", np.nan), carrier, scenario.propagation.frequency_mhz
         ),
         bandwidth_mhz=np.where(np.isnan(bandwidth_mhz), usual_bandwidth_mhz, bandwidth_mhz),
@@ -180,12 +173,12 @@ def _equipped(
     )
 
 
-def _column(listed: Sequence[Cell], name: str, defaults: Floats) -> Floats:
-    values = np.array([getattr(cell, name) for cell in listed] or [None] * len(defaults), dtype=float)
-    return np.where(np.isnan(values), defaults, values)
+def _column(listed: Sequence[Cell], n_cells: int, name: str, default: Any) -> Floats:
+    values = np.array([getattr(cell, name) for cell in listed] or [None] * n_cells, dtype=float)
+    return np.where(np.isnan(values), default, values)
 
 
-def _carrier_medians(values: Floats, carrier: Ints, default: float) -> Floats:
+def carrier_medians(values: Floats, carrier: Ints, default: float) -> Floats:
     """(N,) the median of the values that each cell's carrier has, or the default if it has none."""
     medians, is_given = np.full(carrier.max() + 1, float(default)), ~np.isnan(values)
     for each in np.unique(carrier[is_given]):

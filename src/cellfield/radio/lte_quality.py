@@ -4,9 +4,9 @@ import numpy as np
 
 from cellfield.core.arrays import Floats
 from cellfield.radio.deployment import Deployment
-from cellfield.radio.layout import watts
 from cellfield.radio.solvers import lte
 from cellfield.radio.traffic.spans import Spans
+from cellfield.radio.units import watts
 
 _PRB_MHZ = 0.18
 # Thermal noise over one resource block, with a noise figure of 3 dB.

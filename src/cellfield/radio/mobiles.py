@@ -55,10 +55,10 @@ def mobile_table(
         }
     else:
         snr = deployment.power_w(spans)[now, cell] * links.server_gain[0, slot] / deployment.noise_w[cell]
-        covered = snr >= 10 ** (scenario.lte.min_snr_db / 10)
+        covered = snr >= scenario.lte.min_snr
         demand_mbps = lte.service_demand_mbps(scenario)[service[user]] * demand_factor[user]
         overload = np.maximum(solution.cells[:, lte.LOAD], 1)
-        carried, _ = deployment.faults.backhaul(spans, solution.cells[:, lte.COVERED] / overload)
+        carried, _ = deployment.faults.backhaul(spans, lte.served_mbps(solution.cells))
         columns |= {
             "state": _names_of(np.where(covered, SERVED, UNCOVERED), STATES),
             "sinr_db": solution.sinr_db[slot].astype(float),

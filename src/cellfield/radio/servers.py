@@ -10,10 +10,11 @@ from cellfield.core.arrays import Floats, Ints
 from cellfield.radio.channel import shadowing
 from cellfield.radio.channel.links import Channel, Links
 from cellfield.radio.draws import Purpose, branch
-from cellfield.radio.layout import Cells, watts
+from cellfield.radio.layout import Cells
 from cellfield.radio.scenario import Scenario
 from cellfield.radio.solvers.lte import noise_w
 from cellfield.radio.traffic.user_points import UserPoints
+from cellfield.radio.units import watts
 
 _POINTS_AT_ONCE = 50_000
 _ANY_GAP_DB = 200  # A handover window so wide that every point has a second cell.
@@ -72,5 +73,5 @@ class Radio:
 
     def is_covered(self, servers: Servers, power_w: Floats) -> Floats:
         """(P,) 1 where the best cell is strong enough for LTE, and else 0. UMTS decides that call by call."""
-        least = 0 if self.scenario.technology == "umts" else 10 ** (self.scenario.lte.min_snr_db / 10)
+        least = 0 if self.scenario.technology == "umts" else self.scenario.lte.min_snr
         return (servers.best_gain * power_w[servers.best] > least * self.noise_w[servers.best]).astype(float)

@@ -22,6 +22,7 @@ from cellfield.radio.layout import site_names
 from cellfield.radio.presets import as_scenario
 from cellfield.radio.scenario import Scenario
 from cellfield.radio.solvers.modes import LINKS_AT_ONCE, solve_instants, warm_up_steps
+from cellfield.radio.units import dbm
 from cellfield.tables.topology.coordinates import unprojected
 
 _SOLVER_CALLS_PER_BLOCK = 16
@@ -175,7 +176,7 @@ class Simulator:
             "height_m": cells.height_m,
             "tilt_deg": cells.tilt_deg,
             "gain_dbi": cells.gain_dbi,
-            "power_dbm": (10 * np.log10(cells.power_w) + 30).round(6),
+            "power_dbm": dbm(cells.power_w).round(6),
         }
         if cells.carrier.any():
             columns["carrier"] = [cell.carrier for cell in cells.listed]

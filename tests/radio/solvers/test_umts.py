@@ -6,11 +6,11 @@ import pytest
 from radio.by_hand import links_of
 
 from cellfield.core.errors import CellfieldWarning
-from cellfield.radio.layout import watts
 from cellfield.radio.presets import preset
 from cellfield.radio.scenario import Scenario
 from cellfield.radio.simulator import simulate
 from cellfield.radio.solvers import umts, umts_state
+from cellfield.radio.units import watts
 
 NO_CONTROL = {f"{way}_{limit}_load": 1 for way in ("ul", "dl") for limit in ("admission", "congestion")}
 SPEECH_GAIN_DB = 10 * np.log10(3840 / 12.2)

@@ -87,10 +87,8 @@ def _hata_notes(settings: Propagation, mast_m: Floats, nearest_m: float) -> list
     if (settings.model, settings.environment) == ("cost-231", "open"):
         notes.append("cost-231 is meant for built-up areas, and was extended by Hata's open-area correction.")
     heights_m, ground_m = np.unique(mast_m.round()), np.geomspace(max(nearest_m, 1), 1e5, 1000)[:, None]
-    terms, direct_m = (
-        loss_terms(settings, heights_m).T,
-        np.hypot(ground_m, heights_m - settings.user_height_m),
-    )
+    terms = loss_terms(settings, heights_m).T
+    direct_m = np.hypot(ground_m, heights_m - settings.user_height_m)
     is_free = (terms[0] + terms[1] * log10(ground_m) < terms[2] + terms[3] * log10(direct_m)).any(axis=1)
     if is_free.any():
         notes.append(

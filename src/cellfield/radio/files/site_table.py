@@ -1,6 +1,5 @@
-"""The cells of a real network, from a planning tool's site table, in the simulator's units."""
+"""The cells of a real network, from a planning tool's site table."""
 
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
@@ -8,49 +7,24 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from cellfield.core.arrays import Floats
 from cellfield.core.errors import InputError
 from cellfield.core.wording import counted, examples
-from cellfield.radio.files.bands import bandwidths_mhz, carrier_mhz
+from cellfield.radio.files.bands import carrier_mhz
+from cellfield.radio.files.site_numbers import number_headers, read_numbers
 from cellfield.radio.settings.overrides import validated
 from cellfield.radio.settings.sections import Cell, Equipment
 from cellfield.tables import guesses
 from cellfield.tables.formats.opener import Opener
-from cellfield.tables.headers import fold
-from cellfield.tables.parsing.ids import as_text, trimmed
-from cellfield.tables.parsing.numbers import NumberReader
+from cellfield.tables.parsing.ids import text_column
 from cellfield.tables.table import Table, read_whole
-from cellfield.tables.topology.coordinates import known_azimuths, projected, read_positions, unprojected
+from cellfield.tables.topology.coordinates import projected, read_positions, unprojected
 from cellfield.tables.vocabulary import CELL_IDS, COORDINATES, header_for, headers_for, means
 
 _Row = TypeVar("_Row", bound=Equipment)
 _IDS = ("site_table.preferred_id", *CELL_IDS, "site")
 _CARRIERS = ("carrier.name", "carrier.channel", "carrier.frequency", "carrier.band")
-# Each number that describes a cell, and its meaning in the vocabulary.
-_NUMBERS = {
-    "azimuth_deg": "azimuth",
-    "height_m": "height",
-    "tilt_deg": "tilt.total",
-    "electrical": "tilt.electrical",
-    "mechanical": "tilt.mechanical",
-    "gain_dbi": "gain",
-    "power_dbm": "power",
-    "radius_m": "site_table.radius",
-    "users": "site_table.users",
-    "frequency_mhz": "site_table.frequency",
-    "bandwidth_mhz": "site_table.bandwidth",
-}
-_TILTS = ("tilt_deg", "electrical", "mechanical")
 # What stands in for an indoor system, which tables list with a height of 0.
 INDOOR = {"azimuth_deg": None, "height_m": 3, "gain_dbi": 0, "radius_m": 60}
-# Equipment keeps whole numbers, so its exports have units such as "0.1 degree".
-_TENTHS = r"0[.,]1(?!\d)|1/10(?!\d)|[x×*]10(?!\d)|(in)?tenths?(ofa?)?|deci(?=deg)"
-_HUNDREDTHS = r"0[.,]01(?!\d)|1/100(?!\d)"
-_METRES = {"ft": 0.3048, "feet": 0.3048, "dm": 0.1, "cm": 0.01}
-_DIPOLE_DBI = 2.15
-# Few antennas are tilted as far as the first, and no network's usual tilt is the second.
-_STEEP_DEG, _NEVER_USUAL_DEG = 20, 30
-_CELLS_IN_A_NETWORK = 6
 
 
 def read_cells(file: Any, notes: list[str]) -> tuple[list[Cell], tuple[float, float] | None]:
@@ -107,18 +81,18 @@ def read_equipment(
     table: Table, frame: pl.DataFrame, notes: list[str], given_as: str
 ) -> tuple[dict[str, str], pl.DataFrame]:
     """The header of each attribute of `Cell` that a table has, but for name and position, and the values."""
-    headers = {name: header for name in _NUMBERS if (header := _number_header(name, table))}
+    headers = number_headers(table)
     try:
-        columns = _read_numbers(table, frame, headers, notes)
+        columns = read_numbers(table, frame, headers, notes)
     except InputError as error:
         raise InputError(f"{given_as}: {error.template}") from None
     if sites := guesses.sites(table):
-        headers["site"], columns["site"] = sites[0], _text_column(table, frame, sites[0])
+        headers["site"], columns["site"] = sites[0], text_column(sites[0], table, frame)
     if header := header_for(table.headers, *_CARRIERS):
-        headers["carrier"], columns["carrier"] = header, _text_column(table, frame, header)
+        headers["carrier"], columns["carrier"] = header, text_column(header, table, frame)
     told = [columns["frequency_mhz"]] if "frequency_mhz" in columns else []
     for header in headers_for(table.headers, *_CARRIERS):
-        names = _text_column(table, frame, header)
+        names = text_column(header, table, frame)
         known = {name: mhz for name in names.drop_nulls().unique() if (mhz := carrier_mhz(header, name))}
         if known and not told:
             headers["frequency_mhz"] = header
@@ -151,17 +125,6 @@ def _header_score(row: list[str]) -> int:
     return min(2, sum(means(value, *COORDINATES) for value in row))
 
 
-def _text_column(table: Table, frame: pl.DataFrame, header: str) -> pl.Series:
-    return frame.select(trimmed(as_text(header, table))).to_series()
-
-
-def _number_header(name: str, table: Table) -> str | None:
-    """The likeliest header for one of `_NUMBERS`, whatever factor its unit has."""
-    plain = {_unscaled(header): header for header in reversed(table.headers)}
-    found = header_for(reversed(plain), _NUMBERS[name])
-    return found and plain[found]
-
-
 def unused_notes(table: Table, headers: dict[str, str]) -> list[str]:
     """Notes on the columns that were not read. `headers` has those that were, by a cell's attribute."""
     unused = [h for h in table.headers if h not in headers.values() and not means(h, *COORDINATES)]
@@ -181,26 +144,6 @@ def unused_notes(table: Table, headers: dict[str, str]) -> list[str]:
     return notes
 
 
-def _read_numbers(
-    table: Table, frame: pl.DataFrame, headers: dict[str, str], notes: list[str]
-) -> dict[str, pl.Series]:
-    columns = {}
-    for name, header in headers.items():
-        if name in ("frequency_mhz", "bandwidth_mhz"):  # Vendors write these in words, such as CELL_BW_N100.
-            digits = _text_column(table, frame, header).str.extract(r"([0-9]+(?:[.,][0-9]+)?)")
-            columns[name] = digits.str.replace(",", ".").cast(pl.Float64)
-            continue
-        reader = NumberReader(table, header, None, notes)
-        columns[name] = _converted(name, header, reader(frame[header]).cast(pl.Float64))
-        reader.finish()
-    tilts = {name: columns.pop(name) for name in _TILTS if name in columns}
-    if tilts:
-        columns["tilt_deg"] = _total_tilt(tilts, headers, notes)
-    if "bandwidth_mhz" in columns:
-        columns["bandwidth_mhz"] = bandwidths_mhz(headers["bandwidth_mhz"], columns["bandwidth_mhz"])
-    return columns
-
-
 def _blank_notes(table: Table, facts: pl.DataFrame) -> list[str]:
     defaults = {"azimuth_deg": "no direction", "height_m": "antenna.height_m", "tilt_deg": "antenna.tilt_deg"}
     return [
@@ -208,16 +151,6 @@ def _blank_notes(table: Table, facts: pl.DataFrame) -> list[str]:
         for name, default in defaults.items()
         if (n_blank := facts[name].null_count() if name in facts else facts.height)
     ]
-
-
-def _total_tilt(tilts: dict[str, pl.Series], headers: dict[str, str], notes: list[str]) -> pl.Series:
-    """The total where the table gives it, and elsewhere the sum of the electrical and mechanical parts."""
-    if "tilt_deg" in tilts and not tilts["tilt_deg"].has_nulls():
-        tilts = {"tilt_deg": tilts["tilt_deg"]}
-    choices = [pl.col("tilt_deg")] if "tilt_deg" in tilts else []
-    if parts := [pl.col(name) for name in tilts if name != "tilt_deg"]:
-        choices.append(pl.when(pl.coalesce(parts).is_not_null()).then(pl.sum_horizontal(parts)))
-    return _tilts_deg(tilts, headers, notes).select(pl.coalesce(choices)).to_series()
 
 
 def id_header(table: Table, frame: pl.DataFrame) -> str | None:
@@ -233,7 +166,7 @@ def add_names(
     if not headers:
         raise InputError(f'{given_as}: {table.name} needs a column of ids. Name it "cell".')
     choices = [
-        facts.with_columns(name=_text_column(table, frame, header)).unique(maintain_order=True)
+        facts.with_columns(name=text_column(header, table, frame)).unique(maintain_order=True)
         for header in headers
     ]
     # A row with neither id nor position is padding, or holds units.
@@ -246,68 +179,3 @@ def add_names(
         raise InputError(f'{given_as}: "{headers[0]}" of {table.name} is blank for a cell.')
     twice = names[int(np.argmax(names.is_duplicated().to_numpy()))]
     raise InputError(f'{given_as}: {table.name} has different rows for the cell "{twice}" in "{headers[0]}".')
-
-
-def _unscaled(header: str) -> str:
-    """The header without a factor on its unit: `tilt 0.1deg` is `tiltdeg`."""
-    return re.sub(f"{_TENTHS}|{_HUNDREDTHS}", "", fold(header))
-
-
-def _converted(name: str, header: str, values: pl.Series) -> pl.Series:
-    """The values under `header`, in the unit that the cell's attribute `name` has."""
-    if re.search(_HUNDREDTHS, fold(header)):
-        values = values / 100
-    elif re.search(_TENTHS, fold(header)):
-        values = values / 10
-    text = _unscaled(header)
-    if name == "azimuth_deg":
-        return known_azimuths(values)
-    if name == "height_m" and (unit := re.search(rf"({'|'.join(_METRES)})\W?$", text)):
-        return values * _METRES[unit[1]]
-    if name == "gain_dbi" and "dbd" in text:
-        return values + _DIPOLE_DBI
-    if name == "power_dbm" and re.search(r"(power|[(\[])w(atts?)?\W?$", text):
-        return 10 * values.log10() + 30
-    if name == "power_dbm" and "dbm" not in text:
-        raise InputError(f'"{header}" has no unit. Name it power_dbm or power_w.')
-    return values
-
-
-def _tilts_deg(tilts: dict[str, pl.Series], headers: dict[str, str], notes: list[str]) -> pl.DataFrame:
-    """Each column of `_converted` tilts in degrees, also where only its values show that it is in tenths."""
-    stated = {name: fold(headers[name]) != _unscaled(headers[name]) for name in tilts}
-    sizes = {
-        name: size
-        for name, values in tilts.items()
-        if not stated[name] and not re.search("deg|°|度", fold(headers[name]))
-        if _may_be_tenths(size := values.filter(values != 0).abs().to_numpy())
-    }
-    # One column in tenths settles the doubt about another.
-    is_settled = any(stated.values()) or any(_must_be_tenths(name, size) for name, size in sizes.items())
-    for name, size in sizes.items():
-        header, usual = headers[name], float(np.median(size))
-        if not is_settled:
-            raise InputError(
-                f'"{header}" is usually {usual:g} and reaches {size.max():g}, which may be '
-                f'degrees or tenths of a degree. Name it "{header} (deg)" or "{header} (0.1 deg)".'
-            )
-        notes.append(f'"{header}" was read as tenths of a degree, so its usual {usual:g} is {usual / 10:g}°.')
-    return pl.DataFrame({name: values / 10 if name in sizes else values for name, values in tilts.items()})
-
-
-def _may_be_tenths(size: Floats) -> bool:
-    """Whether non-zero tilts could be tenths: they are whole, usually 10 or more, and steep for degrees."""
-    if not len(size) or (size % 1).any() or np.median(size) < 10:
-        return False
-    is_steep = size >= _STEEP_DEG
-    return bool(is_steep.mean() >= 0.25 or (is_steep.any() and not (size % 10).any()))
-
-
-def _must_be_tenths(name: str, size: Floats) -> bool:
-    """Whether tilts are too steep to be degrees.
-
-    A stadium's few antennas may point steeply down, but not a network's, not electrically, and not past 90°.
-    """
-    usual = np.median(size)
-    is_network = len(size) >= _CELLS_IN_A_NETWORK and usual >= _NEVER_USUAL_DEG
-    return bool(is_network or (usual >= _STEEP_DEG and (name == "electrical" or size.max() > 90)))

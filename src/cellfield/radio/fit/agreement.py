@@ -8,7 +8,7 @@ import polars as pl
 from cellfield.core.errors import InputError, option
 from cellfield.radio.fit.first_guess import first_guess, users_per_load, with_geometry
 from cellfield.radio.fit.matching import matched, padded, solved, with_shadowing
-from cellfield.radio.fit.measured import MeasuredNetwork, ratio_of_sums
+from cellfield.radio.fit.measured import MeasuredNetwork, known_means, ratio_of_sums
 from cellfield.radio.scenario import Scenario
 from cellfield.radio.solvers import lte
 
@@ -42,22 +42,19 @@ def fit_network(whole: MeasuredNetwork) -> FittedNetwork:
     if not whole.is_placed[: whole.n_counted].any():
         raise InputError(f"A simulation needs the cells' positions. Analyze with {option('cells')}.")
     measured = with_geometry(whole)
-    deployment, n_cells = (
-        matched(with_shadowing(first_guess(measured), measured), measured),
-        measured.n_counted,
-    )
+    deployment = matched(with_shadowing(first_guess(measured), measured), measured)
+    n_cells = measured.n_counted
     rows = measured.is_held_out | ~measured.is_held_out.any()
     loads, prb = measured.loads[rows].astype(float), measured.prb[rows].astype(float)
     users = padded(np.where(np.isnan(loads), measured.usual_loads.mean(axis=0), loads), measured)
     cells = solved(deployment, np.nan_to_num(users).clip(0) * users_per_load(measured)).cells[:, :, :n_cells]
-    served = cells[:, lte.COVERED] / np.maximum(cells[:, lte.LOAD], 1)
     is_known, simulated = ~np.isnan(loads + prb), np.minimum(cells[:, lte.LOAD], 1)
     cost = (deployment.cells.given("demand_factor", 1) / deployment.cells.given("rate_factor", 1))[:n_cells]
     table = pl.DataFrame(
         {
             "cell": measured.cells["name"][:n_cells],
-            "load": ratio_of_sums(loads, 1, ~np.isnan(loads)),
-            "carried_share": ratio_of_sums(served, cells[:, lte.OFFERED], ~np.isnan(loads)),
+            "load": known_means(loads),
+            "carried_share": ratio_of_sums(lte.served_mbps(cells), cells[:, lte.OFFERED], ~np.isnan(loads)),
             "prb": ratio_of_sums(prb, 1, is_known),
             "simulated_prb": ratio_of_sums(simulated, 1, is_known if measured.has_prb else ~np.isnan(loads)),
             "prb_cost": cost if measured.has_prb else np.full(n_cells, np.nan),

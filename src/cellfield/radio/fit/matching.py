@@ -7,10 +7,9 @@ import numpy as np
 from cellfield.core.arrays import Bools, Floats, Ints
 from cellfield.radio.deployment import Deployment
 from cellfield.radio.fit.first_guess import SAME_PLACE_M, users_per_load
-from cellfield.radio.fit.measured import MeasuredNetwork, ratio_of_sums
-from cellfield.radio.layout import build_cells
+from cellfield.radio.fit.measured import MeasuredNetwork, known_means, ratio_of_sums
+from cellfield.radio.layout import carrier_medians
 from cellfield.radio.scenario import Scenario
-from cellfield.radio.servers import Radio
 from cellfield.radio.solvers import lte
 from cellfield.radio.solvers.modes import solve_expected
 from cellfield.radio.traffic.traffic_map import TrafficMap
@@ -35,10 +34,8 @@ def with_shadowing(guess: Scenario, measured: MeasuredNetwork) -> Scenario:
     """
     cells, (source, target) = measured.cells, measured.handovers[:, :2].astype(int).T
     carrier, radius_m = cells["carrier"].fill_null("").to_numpy(), cells["radius_m"].to_numpy()
-    has_counts, is_counted = (
-        np.isin(np.arange(len(cells)), source),
-        np.arange(len(cells)) < measured.n_counted,
-    )
+    has_counts = np.isin(np.arange(len(cells)), source)
+    is_counted = np.arange(len(cells)) < measured.n_counted
 
     def reach(source: Ints, target: Ints, weight: Floats) -> float:
         """The mean distance between the two masts, in radii, with each source counting alike."""
@@ -55,9 +52,8 @@ def with_shadowing(guess: Scenario, measured: MeasuredNetwork) -> Scenario:
         return guess
     simulated = []
     for sd_db in _SHADOWINGS_DB:
-        scenario = with_section(guess, "propagation", shadowing_sd_db=sd_db)
-        ground = TrafficMap(Radio(scenario, build_cells(scenario)))
-        borders = ground.borders(ground.area).tocoo()
+        base_map = TrafficMap(with_section(guess, "propagation", shadowing_sd_db=sd_db))
+        borders = base_map.borders(base_map.area).tocoo()
         simulated.append(reach(borders.row, borders.col, borders.data))
     if not (np.diff(simulated) > 0).all():
         return guess
@@ -73,15 +69,16 @@ def matched(guess: Scenario, measured: MeasuredNetwork) -> Deployment:
     # One pass of the solver, from the measured PRB use as background.
     deployment = Deployment(guess.model_copy(update={"max_iterations": 1}))
     loads, prb = (padded(each[~measured.is_held_out], measured) for each in (measured.loads, measured.prb))
-    usual_prb = float(np.nanmedian(_column_means(prb))) if measured.has_prb else ASSUMED_PRB
-    network_prb = np.nan_to_num(_column_means(prb.T), nan=usual_prb)
+    usual_prb = float(np.nanmedian(known_means(prb))) if measured.has_prb else ASSUMED_PRB
+    network_prb = np.nan_to_num(known_means(prb.T), nan=usual_prb)
     sending = np.where(np.isnan(prb), network_prb[:, None], prb).clip(0, 1)
     users = np.nan_to_num(loads).clip(0) * users_per_load(measured)
     if biases := _biases(deployment, measured, users, sending):
         deployment = Deployment(_with_cells(deployment.scenario, biases), deployment.traffic_map)
     needed = _one_pass(deployment, users, sending).cells[:, lte.LOAD] - sending
     is_volume, factors = not np.isnan(measured.mbps_per_load), {}
-    busy_need = float(np.median(each)) if len(each := (means := needed.mean(axis=0))[means > 1e-9]) else 1.0
+    needs = needed.mean(axis=0)
+    busy_need = float(np.median(needs[needs > 1e-9])) if (needs > 1e-9).any() else 1.0
     if measured.has_prb:
         cost = _costs(needed, prb, users > 0)
         level = float(np.nanmedian(cost)) if np.isfinite(cost).any() else 1.0
@@ -114,10 +111,6 @@ def _one_pass(deployment: Deployment, users: Floats, sending: Floats) -> lte.Lte
     return solved(deployment, users)
 
 
-def _column_means(values: Floats) -> Floats:
-    return ratio_of_sums(values, 1, ~np.isnan(values))
-
-
 def _costs(needed: Floats, prb: Floats, has_users: Bools) -> Floats:
     """(cells,) measured over simulated PRB use; NaN if unknown. A full cell shows only a lower bound."""
     is_known = has_users & ~np.isnan(prb) & (needed > 1e-9)
@@ -129,10 +122,8 @@ def _costs(needed: Floats, prb: Floats, has_users: Bools) -> Floats:
 
 def _cell_factors(deployment: Deployment, cost: Floats, appetite_power: float) -> dict[str, Floats]:
     """A carrier's usual cost, as of an unstated bandwidth, stays with its cells when users move."""
-    carrier, usual = deployment.cells.carrier, np.ones(len(cost))
     cost = cost.clip(1 / _MOST_FACTOR, _MOST_FACTOR)
-    for each in np.unique(carrier[~np.isnan(cost)]):
-        usual[carrier == each] = np.nanmedian(cost[carrier == each])
+    usual = carrier_medians(cost, deployment.cells.carrier, 1)
     own = np.nan_to_num(cost / usual, nan=1)
     factors = {"rate_factor": 1 / (usual * own ** (1 - appetite_power))}
     return factors | ({"demand_factor": own**appetite_power} if appetite_power else {})
@@ -145,17 +136,17 @@ def _biases(
     seen = measured.cells.select("distance_m", "cqi").to_numpy()
     if np.isnan(seen).all():
         return {}
-    ground, n_cells = deployment.traffic_map, len(seen)
+    base_map, n_cells = deployment.traffic_map, len(seen)
     busy = np.average(sending, axis=0, weights=users.sum(axis=1) + 1e-12)[None]
     links = deployment.attached(deployment.cells.power_w).links
-    sinr_db, taken = np.zeros(len(ground.edge)), links.user >= 0
+    sinr_db, taken = np.zeros(len(base_map.edge)), links.user >= 0
     sinr_db[links.user[taken]] = _one_pass(deployment, users[:1], busy).sinr_db[taken]
-    values = np.stack([ground.servers.distance_m, np.searchsorted(lte.CQI_FROM_DB, sinr_db)])
-    features, home = np.stack([ground.relative_distance, ground.edge]), ground.servers.best
+    values = np.stack([base_map.servers.distance_m, np.searchsorted(lte.CQI_FROM_DB, sinr_db)])
+    features, home = np.stack([base_map.relative_distance, base_map.edge]), base_map.servers.best
     noise = np.column_stack([_DISTANCE_SD * np.fmax(seen[:, 0], 50), np.full(n_cells, _CQI_SD)])
-    start, biases = ground.following_handovers(deployment.cells), np.zeros((n_cells, 2))
+    start, biases = base_map.following_handovers(deployment.cells), np.zeros((n_cells, 2))
     for _ in range(_NEWTON_STEPS):
-        weight = ground.biased(start, *biases.T)
+        weight = base_map.biased(start, *biases.T)
         total = np.bincount(home, weight, n_cells)
 
         def mean(terms: Floats, share: Floats = weight / total[home]) -> Floats:

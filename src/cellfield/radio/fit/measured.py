@@ -99,3 +99,8 @@ def ratio_of_sums(top: Floats, bottom: Floats | float, rows: Bools) -> Floats:
     """(N,) the ratio of two sums over each cell's (T, N) `rows`; NaN unless the second is positive."""
     below = np.where(rows, bottom, 0).sum(axis=0, dtype=float)
     return np.asarray(np.where(rows, top, 0).sum(axis=0, dtype=float) / np.where(below > 0, below, np.nan))
+
+
+def known_means(values: Floats) -> Floats:
+    """(N,) each column's mean over its known values; NaN if it has none."""
+    return ratio_of_sums(values, 1, ~np.isnan(values))

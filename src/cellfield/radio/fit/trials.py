@@ -71,10 +71,10 @@ def run_trials(
     """Switch the cells of the rows `off` off, and make the `changes`, at (N,) loads. All have positions."""
     placed, notes = with_geometry(whole), list[str]()
     row_in_whole = np.flatnonzero(whole.is_placed)
-    changes, places_m = _checked(placed, changes, notes)
+    changes, places_m = _effective_changes(placed, changes, notes)
     places_m = np.vstack([whole.positions_m[off], places_m])
     near = _around(placed.positions_m, places_m if len(places_m) else placed.positions_m[:1])
-    measured, rows = _thinned(placed.part(near)), row_in_whole[near]
+    measured, rows = _at_busiest(placed.part(near)), row_in_whole[near]
     guess = with_shadowing(first_guess(measured), measured)
     per_load = users_per_load(measured)
     users = np.nan_to_num(padded(loads[None, rows[rows < whole.n_counted]], measured)).clip(0) * per_load
@@ -111,7 +111,7 @@ def run_trials(
     )
 
 
-def _checked(
+def _effective_changes(
     placed: MeasuredNetwork, changes: Sequence[CellChange], notes: list[str]
 ) -> tuple[list[CellChange], Floats]:
     """The changes that alter something, and where their cells were and will be, in the whole network."""
@@ -138,7 +138,7 @@ def _around(positions_m: Floats, places_m: Floats) -> Ints:
     return np.flatnonzero(np.isin(mast, near))
 
 
-def _thinned(measured: MeasuredNetwork) -> MeasuredNetwork:
+def _at_busiest(measured: MeasuredNetwork) -> MeasuredNetwork:
     """With only the busiest sampled snapshots, held out or not, since a change is judged under load."""
     rows = np.argsort(-np.nansum(measured.loads, axis=1), kind="stable")[:_SAMPLED_SNAPSHOTS]
     return replace(

@@ -221,10 +221,8 @@ class Fault(Window):
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
         kinds = ("antenna_loss_db", "backhaul_mbps", "handover_failure_share", "uplink_source_dbm")
-        given, n_named = (
-            [kind for kind in kinds if getattr(self, kind) is not None],
-            len(self.cells + self.sites),
-        )
+        given = [kind for kind in kinds if getattr(self, kind) is not None]
+        n_named = len(self.cells + self.sites)
         if len(given) != 1:
             raise ValueError(f"a fault needs exactly one of {', '.join(kinds)}")
         if self.uplink_source_dbm is not None:
@@ -305,3 +303,8 @@ class Lte(Section):
     max_bits_per_hz: float = Field(default=4.4, gt=0, le=100)
     min_snr_db: float = Field(default=-7, ge=-30, le=30)
     saturate: bool = True
+
+    @property
+    def min_snr(self) -> float:
+        """`min_snr_db` as a ratio."""
+        return 10 ** (self.min_snr_db / 10)

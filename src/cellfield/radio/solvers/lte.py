@@ -17,9 +17,9 @@ from cellfield.core.simd import WIDTH, Vector, convert, load, store, where
 from cellfield.core.simd_math import log
 from cellfield.radio.channel.links import Links, interference_w
 from cellfield.radio.channel.simd_geometry import lg, power_of_ten
-from cellfield.radio.layout import watts
 from cellfield.radio.scenario import Scenario
 from cellfield.radio.settings.sections import Lte
+from cellfield.radio.units import watts
 
 # The rows of a solution's `cells`. OFFERED is all demand in Mbit/s, and COVERED that of the users who have
 # coverage. The sums are over those users: SINR_SUM is in dB, and DISTANCE_SUM in metres.
@@ -80,6 +80,11 @@ def service_demand_mbps(scenario: Scenario) -> Floats:
     return np.array([service.bit_rate_mbps * service.activity for service in scenario.services], dtype=float)
 
 
+def served_mbps(cells: Floats) -> Floats:
+    """(T, N) what the radio carries, from a solution's `cells`. An overloaded cell serves all users less."""
+    return np.asarray(cells[:, COVERED] / np.maximum(cells[:, LOAD], 1))
+
+
 def solve(
     scenario: Scenario,
     links: Links,
@@ -103,26 +108,17 @@ def solve(
         rate_factor=own.relative_bandwidth * own.rate_factor,
         background_load=own.background_load * (power_w > 0),
         noise_w=noise_w(lte),
-        min_signal_w=noise_w(lte) * 10 ** (lte.min_snr_db / 10),
+        min_signal_w=noise_w(lte) * lte.min_snr,
         mbps_per_nat=lte.efficiency * lte.bandwidth_mhz / math.log(2),
         max_mbps=float(lte.max_bits_per_hz * lte.bandwidth_mhz),
         max_activity=1.0 if lte.saturate else math.inf,
         max_iterations=scenario.max_iterations,
     )
-    sinr_db, rate_mbps, signal_w, asked_mbps, needed, noise, scale = np.zeros((7, n_slots), dtype=np.float32)
+    sinr_db, rate_mbps, *per_slot = np.zeros((7, n_slots), dtype=np.float32)
     cells = np.zeros((n_instants, DISTANCE_SUM + 1, n_cells))
     solution = LteSolution(cells, np.zeros(n_instants, dtype=bool), sinr_db, rate_mbps)
     lanes = np.zeros((2, WIDTH), dtype=np.float32)
-    work = (
-        signal_w,
-        asked_mbps,
-        needed,
-        noise,
-        scale,
-        np.zeros(n_cells, dtype=np.float32),
-        np.zeros(n_cells),
-        lanes,
-    )
+    work: tuple[Floats, ...] = *per_slot, np.zeros(n_cells, dtype=np.float32), np.zeros(n_cells), lanes
     users = np.ascontiguousarray(users, dtype=np.float32)
     _solve(radio, links, power_w, vectors, users, demand_mbps, work, solution)
     return solution
@@ -136,7 +132,7 @@ def _solve(
     vectors: Ints,
     users: Floats,
     demand_mbps: Floats,
-    work: tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats],
+    work: tuple[Floats, ...],
     out: LteSolution,
 ) -> None:
     """The kernel of `solve`. For each instant: count the demand, iterate the loads, and count the covered."""
@@ -148,10 +144,8 @@ def _solve(
         slots = range(first * WIDTH, stop * WIDTH)
         for slot in slots:
             signal_w[slot], asked_mbps[slot] = power_w[now, server[0, slot]] * links.server_gain[0, slot], 0
-            noise[slot], scale[slot] = (
-                radio.noise_w * noise_factor[server[0, slot]],
-                rate_factor[server[0, slot]],
-            )
+            noise[slot] = radio.noise_w * noise_factor[server[0, slot]]
+            scale[slot] = rate_factor[server[0, slot]]
             if links.user[slot] >= 0:
                 cell = server[0, slot]
                 if cell < 0:  # Every cell in reach is off. The loss is counted at one of them.

@@ -86,7 +86,7 @@ def _solve_static(deployment: Deployment, seed: int, spans: Spans, mobiles: bool
     places, site = points.places.take(users.point, axis=1), deployment.draw_sites(users.point, users.keys)
     demand_factor = deployment.demand.demand_factor[users.point]
     window_db = scenario.umts.soft_handover_window_db if scenario.technology == "umts" else 0
-    maps, service = deployment.shadowing_maps(seed, spans.instant), users.service
+    maps, service = deployment.radio.shadowing_maps(seed, spans.instant), users.service
     links = deployment.channel.link(places, site, users.instant, power_w, maps, window_db)
     solution: UmtsSolution | lte.LteSolution
     if scenario.technology == "umts":
@@ -121,10 +121,8 @@ def solve_expected(deployment: Deployment, attached: Attached, mean_users: Float
     users = mean_users.astype(np.float32).take(demand.source[point], axis=1) * shares
     usual_mbps = demand.service_shares @ lte.service_demand_mbps(scenario)
     demand_mbps = usual_mbps[demand.source[point]] * demand.demand_factor[point]
-    power_w, vectors = (
-        np.tile(attached.power_w, (len(users), 1)),
-        np.tile(links.first_vector, (len(users), 1)),
-    )
+    power_w = np.tile(attached.power_w, (len(users), 1))
+    vectors = np.tile(links.first_vector, (len(users), 1))
     return lte.solve(scenario, links, power_w, vectors, users, demand_mbps, deployment.lte_cells)
 
 
@@ -164,7 +162,7 @@ def _solve_dynamic(
         places[X] += _TURNING_RADIUS_M * (np.cos(turned) - np.cos(heading)[call])
         places[Y] += _TURNING_RADIUS_M * (np.sin(turned) - np.sin(heading)[call])
 
-        power_w, maps = deployment.power_w(spans), deployment.shadowing_maps(seed, spans.instant)
+        power_w, maps = deployment.power_w(spans), deployment.radio.shadowing_maps(seed, spans.instant)
         window_db = scenario.umts.soft_handover_window_db
         site = deployment.draw_sites(point, keys)
         links = deployment.channel.link(places, site[call], span, power_w, maps, window_db)

@@ -6,12 +6,12 @@ from cellfield.core.arrays import Floats, Ints
 from cellfield.core.compiling import kernel
 from cellfield.core.simd import WIDTH
 from cellfield.radio.channel.links import Links
-from cellfield.radio.layout import watts
 from cellfield.radio.scenario import Scenario
 from cellfield.radio.solvers import umts_state
 from cellfield.radio.solvers.admission_control import CallEvents, apply_events_to_peak, shed_calls
 from cellfield.radio.solvers.power_control import control_downlink, control_uplink
 from cellfield.radio.solvers.umts_state import ABSENT, DROPPED, LATE, NEW, SERVED, UNCOVERED
+from cellfield.radio.units import watts
 
 _TOLERANCE = 1e-5
 # Enough to tell which cells are over a limit. The final powers are always found to `_TOLERANCE`.

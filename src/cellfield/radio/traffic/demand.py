@@ -9,7 +9,7 @@ from cellfield.radio.draws import Keys, Purpose, branch, log_normal, poisson, ra
 from cellfield.radio.layout import Cells
 from cellfield.radio.scenario import Scenario
 from cellfield.radio.traffic.spans import Spans, start_clock_h
-from cellfield.radio.traffic.user_points import UserPoints
+from cellfield.radio.traffic.traffic_map import TrafficMap
 
 # Made-up shapes, as shares of the busy hour, from midnight on.
 _PROFILES = {
@@ -42,10 +42,9 @@ class Demand:
         serves_nowhere: (N,) the cells that are the best server nowhere, and so have no traffic of their own.
     """
 
-    def __init__(
-        self, scenario: Scenario, cells: Cells, points: UserPoints, home: Ints, weight: Floats
-    ) -> None:
-        """`cells` are the base network's. `weight` (P,) replaces that of the points."""
+    def __init__(self, scenario: Scenario, cells: Cells, traffic_map: TrafficMap) -> None:
+        """`cells` are the base network's."""
+        points, home, weight = traffic_map.points, traffic_map.servers.best, traffic_map.weights(cells)
         self._scenario, traffic, n_cells = scenario, scenario.traffic, len(cells)
         ids, self.source = np.unique(points.layer * n_cells + home, return_inverse=True)
         self._layer, self.home = np.divmod(ids, n_cells)

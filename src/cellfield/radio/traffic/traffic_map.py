@@ -8,7 +8,8 @@ from scipy.sparse import csr_array
 
 from cellfield.core.arrays import Floats, Ints
 from cellfield.radio.draws import ranks_within
-from cellfield.radio.layout import Cells
+from cellfield.radio.layout import Cells, build_cells
+from cellfield.radio.scenario import Scenario
 from cellfield.radio.servers import Radio, Servers
 from cellfield.radio.traffic.user_points import UserPoints, build_user_points
 
@@ -25,8 +26,9 @@ _FARTHEST = 3  # in multiples of the cell's mean distance
 class TrafficMap:
     """The user `points` of a base network's `radio`, and their `servers` there."""
 
-    def __init__(self, radio: Radio) -> None:
-        scenario, cells = radio.scenario, radio.cells
+    def __init__(self, scenario: Scenario) -> None:
+        cells = build_cells(scenario)
+        radio = Radio(scenario, cells)
         self.radio, self.points = radio, build_user_points(scenario, cells)
         self.servers = radio.servers(self.points, cells.power_w)
         if cells.listed and scenario.mode == "mean":
@@ -101,12 +103,11 @@ class TrafficMap:
 
     def following_handovers(self, cells: Cells) -> Floats:
         """(P,) areas, weighted toward the borders that a cell's users cross more often than area explains."""
-        number = {name: at for at, name in enumerate(cells.names)}
         counts = [
-            (at, number[name], count)
+            (at, cells.number_of[name], count)
             for at, cell in enumerate(cells.listed)
             for name, count in (cell.handovers or {}).items()
-            if name in number
+            if name in cells.number_of
         ]
         if not counts:
             return self.area

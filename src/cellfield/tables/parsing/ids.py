@@ -36,6 +36,11 @@ def trimmed(text: pl.Expr) -> pl.Expr:
     return bare.str.replace(_GUARD, "$1").replace("", None)
 
 
+def text_column(header: str, table: Table, rows: pl.DataFrame) -> pl.Series:
+    """One column of a table's `rows`, as `trimmed` text."""
+    return rows.select(trimmed(as_text(header, table))).to_series()
+
+
 def unguarded(name: str) -> str:
     """A name that was typed, without the apostrophe that guards it in our CSV files."""
     return re.sub(_GUARD, r"\1", name)
