@@ -60,9 +60,14 @@ def find(name: str, headers: Sequence[str]) -> str | None:
     return None
 
 
+def parts_of(name: str, headers: Sequence[str]) -> list[str]:
+    """The name of one column, or else the several that it joins with commas."""
+    return [name] if find(name, headers) else name.split(",")
+
+
 def has_columns(name: str, headers: Sequence[str]) -> bool:
-    """Whether `name` means a header, or joins several with commas."""
-    return bool(find(name, headers)) or all(find(part, headers) for part in name.split(","))
+    """Whether all the `parts_of` a name are there."""
+    return all(find(part, headers) for part in parts_of(name, headers))
 
 
 def require(name: str, headers: Sequence[str], option_name: str, place: str) -> str:
@@ -77,9 +82,8 @@ def require(name: str, headers: Sequence[str], option_name: str, place: str) -> 
 
 
 def require_parts(name: str, headers: Sequence[str], option_name: str, place: str) -> list[str]:
-    """The one column of this name, or else the several whose names it joins with commas."""
-    parts = [name] if find(name, headers) else name.split(",")
-    return [require(part, headers, option_name, place) for part in parts]
+    """The headers for the `parts_of` a name."""
+    return [require(part, headers, option_name, place) for part in parts_of(name, headers)]
 
 
 def quoted(header: str) -> str:

@@ -18,7 +18,9 @@ from cellfield.tables.source import Source
 
 # Each limit costs an array of all cell-snapshots, and a regression.
 _MOST_LIMITS = 8
-_LOAD, _CONDITION = "load", "(CASE WHEN {} THEN 1 ELSE 0 END)"
+_LOAD = "load"
+# A condition that is no limit, as a number on which one can be put.
+_CONDITION = "(CASE WHEN {} THEN 1 ELSE 0 END)"
 _ANY_CONDITION = re.escape(_CONDITION).replace(r"\{\}", "(?s:.*)")
 # Limits on one KPI that differ this many times are for two units.
 _OTHER_UNIT = 8

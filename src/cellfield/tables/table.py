@@ -140,6 +140,10 @@ class Table:
                     return
             yield from remaining(self.scan((), True), watch_headers=False)
 
+    def no_rows(self) -> InputError:
+        """The error for a table that is only a header."""
+        return InputError(f"There are no rows below the header of {self.name}.")
+
     def overflow(self, row: Sequence[object]) -> InputError:
         """The error for a row that is longer than the header."""
         advice = f' Put quotes around values that contain "{self.separator}".' if self.separator else ""

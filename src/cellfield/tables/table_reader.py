@@ -86,14 +86,13 @@ class TableReader:
             )
             return score + extra
 
-        encoding, sheet, wanted = self.source.encoding, self.source.sheet, self._wanted
         return Opener(
             scratch,
             header_score,
             self.notes,
-            encoding,
-            sheet,
-            wanted,
+            self.source.encoding,
+            self.source.sheet,
+            self._wanted,
             extra=self.kpi_names,
             oldest_first=self.as_updates,
             selection=Selection(*(getattr(self.source, name) for name in Selection._fields)),

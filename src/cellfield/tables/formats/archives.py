@@ -7,7 +7,7 @@ import lzma
 import re
 import tarfile
 import zipfile
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -76,10 +76,10 @@ def members(path: Path, name: str, head: bytes, limit: UnpackingLimit, oldest_fi
 def _zip_members(path: Path, name: str, limit: UnpackingLimit, oldest_first: bool) -> _Members:
     with zipfile.ZipFile(path) as archive:
         limit.check_zip(archive, name)
-        listed = archive.infolist()
-        for member in (
-            chain(*deliveries(listed, lambda each: each.filename, _saved_s)) if oldest_first else listed
-        ):
+        listed: Iterable[zipfile.ZipInfo] = archive.infolist()
+        if oldest_first:
+            listed = chain(*deliveries(listed, lambda each: each.filename, _saved_s))
+        for member in listed:
             if member.file_size and is_table_name(member.filename):
                 if member.flag_bits & 1:
                     raise InputError(f"{name} is protected by a password. Unpack it first.")
@@ -94,9 +94,9 @@ def _saved_s(member: zipfile.ZipInfo) -> float:
 
 def _tar_members(path: Path, oldest_first: bool) -> _Members:
     with tarfile.open(path) as archive:
-        groups = (
-            deliveries(archive, lambda each: each.name, lambda each: each.mtime) if oldest_first else None
-        )
-        for member in archive if groups is None else chain(*groups):
+        listed: Iterable[tarfile.TarInfo] = archive
+        if oldest_first:
+            listed = chain(*deliveries(listed, lambda each: each.name, lambda each: each.mtime))
+        for member in listed:
             if member.size and is_table_name(member.name) and (packed := archive.extractfile(member)):
                 yield packed, member.name, member.mtime

@@ -113,10 +113,9 @@ class Postgres(Connector):
         found = {each.name: quoted(each.name) + ("" if _is_plain(each) else "::text") for each in fields}
         # NUMERIC has no Arrow type. It is a float here, unless it holds long ids.
         if exact := [each.name for each in fields if _type_name(each) == "numeric"]:
-            first = (
-                f"select {', '.join(f'{found[name]} as {quoted(name)}' for name in exact)} from {relation}"
-            )
-            for column in pl.concat(self.batches(f"{first} limit {_NUMBERS_EXAMINED}")):
+            listed = ", ".join(f"{found[name]} as {quoted(name)}" for name in exact)
+            query = f"select {listed} from {relation} limit {_NUMBERS_EXAMINED}"
+            for column in pl.concat(self.batches(query)):
                 if not column.str.contains(rf"^\d{{{_EXACT_DIGITS + 1},}}$").any():
                     found[column.name] = f"{quoted(column.name)}::float8"
         return found
@@ -154,7 +153,5 @@ def _type_name(column: pa.Field) -> str:
 
 def _is_plain(column: pa.Field) -> bool:
     kinds = ("integer", "floating", "boolean", "string", "timestamp", "date", "time")
-    return (
-        any(getattr(pa.types, f"is_{kind}")(column.type) for kind in kinds)
-        and _type_name(column) != "numeric"
-    )
+    has_type = any(getattr(pa.types, f"is_{kind}")(column.type) for kind in kinds)
+    return has_type and _type_name(column) != "numeric"

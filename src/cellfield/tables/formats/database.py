@@ -113,12 +113,11 @@ def _recent(
         start = datetime(1970, 1, 1) + timedelta(seconds=selection.since) - _ANY_OFFSET
         return f"{column} >= '{start.date()}'"
     # Text and numbers need not sort by time, so the few distinct ones are parsed here.
-    stamps = pl.concat(
-        connector.batches(f"select distinct {_listed(columns, list(columns))} from {relation}")
-    )
+    query = f"select distinct {_listed(columns, list(columns))} from {relation}"
+    stamps = pl.concat(connector.batches(query))
     stamps.columns = list(columns)
     stamps = stamps.drop_nulls()
-    texts = stamps.select(time_text(list(columns), table).cast(pl.String)).to_series().to_list()
+    texts = stamps.select(time_text(list(columns), table)).to_series().to_list()
     is_recent = [_is_from(time, selection.since) for time in parse_stamps(texts, selection.day_first, [])[0]]
     values = stamps[header].filter(pl.Series(is_recent, dtype=pl.Boolean)).unique().cast(pl.String).sort()
     # SQLite's numbers come as text, and equal only numbers in a column without a type.

@@ -85,11 +85,7 @@ def separated_table(
     heading = (find_heading or context.heading)(rows)
     n_above = ends[heading.rows[-1]] if heading.rows else 0
     # Between spaces, a date and its clock are one value if the header has one name for them.
-    joins_clock = (
-        sum(map(bool, rows[-1])) > len([name for name in rows[heading.rows[-1]] if name])
-        if heading.rows
-        else False
-    )
+    joins_clock = bool(heading.rows) and sum(map(bool, rows[-1])) > sum(map(bool, rows[heading.rows[-1]]))
 
     def body() -> Iterator[list[str]]:
         with path.open(encoding="utf-8") as text:

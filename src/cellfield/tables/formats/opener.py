@@ -19,7 +19,7 @@ from cellfield.core.database_url import DatabaseUrl, as_input
 from cellfield.core.errors import InputError
 from cellfield.core.forks import check_not_forked
 from cellfield.core.frames import as_polars, is_frame
-from cellfield.tables.formats import archives, delimited, excel, markup, pm_xml
+from cellfield.tables.formats import archives, delimited, excel, markup, pm_schemas, pm_xml
 from cellfield.tables.formats.connections import Postgres, Sqlite
 from cellfield.tables.formats.context import PREVIEW_BYTES, PREVIEW_MEMBERS, NoTable, OpeningContext
 from cellfield.tables.formats.database import SQLITE_SIGNATURE, database_table
@@ -36,9 +36,8 @@ class Opener(OpeningContext):
         """The tables in a path, a folder, a database or a frame, or in a list of those."""
         check_not_forked()
         tables: list[Table] = []
-        self._measurements = pm_xml.Measurements(
-            *(((), ()) if self.is_preview else (self.wanted, self.extra))
-        )
+        wanted, extra = ((), ()) if self.is_preview else (self.wanted, self.extra)
+        self._measurements = pm_xml.Measurements(wanted, extra)
         for item in as_tuple(inputs):
             if isinstance(item, str | os.PathLike):
                 for path in files_at(Path(item)):
@@ -80,7 +79,7 @@ class Opener(OpeningContext):
                     [table for member in chosen for table in self._open_member(*member, name, depth)]
                 )
         root = markup.root_of(head)
-        if root in pm_xml.ROOTS:
+        if root in pm_schemas.READERS:
             self._measurements.read(path, name, root)
             return []
         if root == "Workbook":

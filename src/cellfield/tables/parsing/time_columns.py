@@ -34,6 +34,11 @@ def time_text(headers: list[str], table: Table) -> pl.Expr:
     return pl.concat_str(texts, separator=JOINER) if len(texts) > 1 else texts[0]
 
 
+def time_stamps(time: str, table: Table) -> pl.Expr:
+    """The same for the columns that `Source.time` names."""
+    return time_text(time_columns(time, table), table)
+
+
 def with_hour_by_values(day: str, table: Table, cell: str | None = None) -> str:
     """A column of dates, joined by commas to those that hold its hours and minutes under any names.
 

@@ -9,12 +9,12 @@ from statistics import median
 from typing import NamedTuple
 
 from cellfield.core.errors import InputError, option
+from cellfield.tables.parsing.durations import as_elapsed
 
 # Joins a date column to its hour and minute columns.
 JOINER = "\x1f"
 _DAY_FIRST, _MONTH_FIRST = option("day_first", True), option("day_first", False)
-EXCEL_EPOCH = datetime(1899, 12, 30)
-_DAY_MS = 86_400_000
+_EXCEL_EPOCH = datetime(1899, 12, 30)
 # How the months' names begin in English, German, French, Spanish, Portuguese, Italian, Dutch and Russian.
 _MONTHS = (
     *("jan|ene|gen|jän|янв", "f[eé][bv]|фев", "m[aä]r|mr[zt]|maa|мар", "a[pbv]r|апр", "ma[yig]|mei|ма[йя]"),
@@ -56,15 +56,6 @@ _CLOCK = re.compile(
 )
 # With no T before it, 08:00-09:00 is a range and not a time with an offset. So is 08:00:00-09:00:00.
 _RANGE = re.compile(r"^(\d\d?:\d\d(:\d\d)?) ?(?:-|~|–|to) ?\d\d?:\d\d(?(2):\d\d)$")
-# Time since a start, as pandas, Python, PostgreSQL, Excel and ISO 8601 write it, or with units: 1h 30m.
-_AMOUNT = r"(\d{1,12}(?:\.\d+)?)"
-_DURATIONS = (
-    re.compile(rf"(?:{_AMOUNT} days?,? ?)?(?:\+?{_AMOUNT}:(\d\d)(?::{_AMOUNT})?)?"),
-    re.compile(
-        rf"p?(?:{_AMOUNT} ?d ?)?t?(?:{_AMOUNT} ?h(?:ours?|r)? ?)?(?:{_AMOUNT} ?m(?:in(?:ute)?s?)? ?)?"
-        rf"(?:{_AMOUNT}(?: ?s(?:ec(?:ond)?s?)? ?|$))?(?:{_AMOUNT} ?ms)?"
-    ),
-)
 
 
 class _Stamp(NamedTuple):
@@ -85,7 +76,7 @@ def parse_stamps(
     counters = [int(m[1]) if (m := re.fullmatch(r"(-?\d{1,18})(\.0*)?", text)) else None for text in cleaned]
     whole = [(text, stamp) for text, stamp, n in zip(cleaned, parsed, counters, strict=True) if n is not None]
     has_dates = any(stamp and counter is None for stamp, counter in zip(parsed, counters, strict=True))
-    if not has_dates and (elapsed := _as_elapsed(cleaned, notes)):
+    if not has_dates and (elapsed := as_elapsed(cleaned, notes)):
         return elapsed, day_first
     # Five digits could be Excel's days, but without fractions they may as well be a counter.
     if not has_dates and not all(stamp and len(text) >= 7 for text, stamp in whole):
@@ -100,36 +91,6 @@ def parse_stamps(
 def has_date(text: str) -> bool:
     """Whether a text names a day, and not just an hour."""
     return not re.match(NO_DAY, text) and _parse_stamp(_normalise(text)) is not None
-
-
-def _as_elapsed(texts: list[str], notes: list[str]) -> list[int | None] | None:
-    """Durations as a counter of seconds, or of milliseconds if they need those. None for any other column."""
-    found: dict[str, int] = {}
-    for text in texts:
-        match = next(filter(None, (pattern.fullmatch(_decimal(text)) for pattern in _DURATIONS)), None)
-        if match and any(match.groups()):
-            amounts = zip(match.groups("0"), (_DAY_MS, 3_600_000, 60_000, 1000, 1), strict=False)
-            found[text] = round(sum(float(amount) * unit_ms for amount, unit_ms in amounts))
-    ticks = sorted(set(found.values()))
-    steps = [later - earlier for earlier, later in pairwise(ticks)]
-    has_fractions = any(tick % 1000 for tick in ticks)
-    if all(re.fullmatch(r"[\d.,]+", text) for text in found):
-        # Bare fractions are seconds if they fill most of an even grid, as measurements do not.
-        is_elapsed = has_fractions and len(steps) > 1 and sum(steps) < 2 * min(steps) * len(steps)
-    elif ticks[-1] <= _DAY_MS and all(re.fullmatch(r"[\d:.,]+|\d+ ?h", text) for text in found):
-        # 14:00 is a time of day whose date is missing. A recording has seconds, and must not pass midnight.
-        is_elapsed = any(tick % 60_000 for tick in ticks) and 0 < max(steps, default=0) < _DAY_MS / 2
-    else:
-        is_elapsed = ticks[-1] < 2**62
-    if not is_elapsed:
-        return None
-    unit_ms, unit = (1, "milliseconds") if has_fractions else (1000, "seconds")
-    notes.append(f"The times are durations, and were read as a counter of {unit}.")
-    return [found[text] // unit_ms if text in found else None for text in texts]
-
-
-def _decimal(text: str) -> str:
-    return re.sub(r"(?<=\d),(?=\d)", ".", text)
 
 
 def _without_noise(stamps: list[datetime | None]) -> list[datetime | None]:
@@ -229,7 +190,7 @@ def _parse_serial_number(text: str) -> _Stamp | None:
     """Excel's count of days, or Unix time in any unit from seconds to nanoseconds."""
     if re.fullmatch(r"[345]\d{4}([.,]\d+)?", text):
         # Days with five or six decimals, as Excel shows them, are exact only to the minute.
-        moment = EXCEL_EPOCH + timedelta(minutes=round(float(text.replace(",", ".")) * 1440))
+        moment = _EXCEL_EPOCH + timedelta(minutes=round(float(text.replace(",", ".")) * 1440))
         zone = None
     elif re.fullmatch(r"1\d{9}(\d{3}){0,3}(\.\d+)?", text):
         seconds = float(f"{text[:10]}.{text[10:].replace('.', '')}")

@@ -7,7 +7,7 @@ import polars as pl
 
 from cellfield.tables.headers import find, fold
 from cellfield.tables.parsing.ids import cell_ids
-from cellfield.tables.parsing.time_columns import time_columns, time_text
+from cellfield.tables.parsing.time_columns import time_stamps
 from cellfield.tables.table import PLACES, Table
 
 _TABLES_COMPARED = 4
@@ -36,7 +36,7 @@ def _differ(first: Table, second: Table, time: str, cell: str | None) -> bool:
         header = cell and find(cell, table.headers)
         values = pl.selectors.numeric() | pl.selectors.string()
         rows = table.sample.select(
-            time=time_text(time_columns(time, table), table).cast(pl.String),
+            time=time_stamps(time, table),
             cell=cell_ids([header], table) if header else pl.lit("0"),
             values=pl.concat_str(values.as_expr().cast(pl.String), separator=",", ignore_nulls=True),
         ).drop_nulls()

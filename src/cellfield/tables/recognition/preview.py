@@ -20,7 +20,7 @@ from cellfield.tables import guesses
 from cellfield.tables.formats.folders import files_at
 from cellfield.tables.headers import find, fold, require_parts
 from cellfield.tables.parsing.ids import Codes, cell_ids
-from cellfield.tables.parsing.time_columns import time_columns, time_text
+from cellfield.tables.parsing.time_columns import time_stamps
 from cellfield.tables.parsing.timestamps import parse_stamps
 from cellfield.tables.pivot.timeline import usual_step
 from cellfield.tables.reshape.wide import unpivoted
@@ -52,7 +52,7 @@ def open_some(inputs: Sequence[Any], given: Source, guess_ids: bool, scratch: Ex
     opener = TableReader.of(given).opener(scratch, guesses.header_score if guess_ids else None)
     tables = replace(opener, is_preview=True).open(files)
     if not (filled := [table for table in tables if table.sample.height]):
-        raise InputError(f"There are no rows below the header of {tables[0].name}.")
+        raise tables[0].no_rows()
     return filled
 
 
@@ -87,7 +87,7 @@ class Preview:
         spelling: dict[str, str] = {}
         frames = []
         for table in cut:
-            time = time_text(time_columns(source.time, table), table).cast(pl.String)
+            time = time_stamps(source.time, table)
             cell = cell_ids(require_parts(source.cell, table.headers, "cell", table.name), table)
             own = {spelling.setdefault(fold(h), h): h for h in reversed(table.headers)}
             columns = [pl.col(header).alias(name) for name, header in reversed(own.items())]
@@ -131,7 +131,7 @@ class Preview:
 
     def _evaluated(self, rule: RuleText, expression_of: Callable[[Rows], pl.Expr]) -> Floats:
         table = replace(self.table, sample=self.table.sample.head(SAMPLE_ROWS))
-        rows = Rows(table, self._filter, [rule], defaultdict(Codes), [])
+        rows = Rows(table, self._source_of_rows, [rule], defaultdict(Codes), [])
         return np.concatenate([[], *(evaluate(batch, [expression_of(rows)])[0] for batch in rows)])
 
     def is_in_percent(self, header: str) -> bool:
@@ -150,8 +150,7 @@ class Preview:
         """The usual step of the times. A large network's first rows have only one time, so this reads on."""
         texts: set[str] = set()
         for table in self._tables[:2]:
-            time = time_text(time_columns(self._source.time, table), table).cast(pl.String)
-            with closing(table.batches([time])) as batches:
+            with closing(table.batches([time_stamps(self._source.time, table)])) as batches:
                 for batch in batches:
                     texts.update(batch.to_series().drop_nulls().unique())
                     if len(texts) > 2:
@@ -167,7 +166,7 @@ class Preview:
         return min(steps, default=None)
 
     @cached_property
-    def _filter(self) -> Source:
+    def _source_of_rows(self) -> Source:
         """The source to read the rows with: without its `where`, if that keeps none of these."""
         source = replace(self._source, site=None)
         with suppress(InputError):

@@ -65,7 +65,7 @@ class Recognition:
 
     def read(self, inputs: Any, scheduler: Any = None) -> Observations:
         """The exports. An assumed cell id or site that the whole of them contradicts is taken back."""
-        if not (self.options.get("bad") or self.options.get("cluster") or self.options.get("degraded")):
+        if not _has_rule(self.options):
             raise InputError(
                 "No KPI was recognised that tells when a cell is bad. Give a rule, as in "
                 f"{option('bad', 'drops / calls > 0.02')}, or a KPI, as in {option('kpi', 'prb=COLUMN')}."
@@ -202,10 +202,9 @@ def _settle_kpis(
 
 def _assume_rule(found: Recognition, kpis: dict[str, Kpi], preview: Preview) -> None:
     """Congestion if a KPI measures it, and else the usual limits of the first group that has a KPI."""
-    known = {role: np.count_nonzero(~np.isnan(kpi.values)) for role, kpi in kpis.items()}
-    group = next(
-        filter(None, ([role for role in each if known.get(role)] for each in entry("role.rules"))), []
-    )
+    known = {role: kpi.n_known for role, kpi in kpis.items()}
+    groups = ([role for role in each if known.get(role)] for each in entry("role.rules"))
+    group = next(filter(None, groups), [])
     group = [role for role in group if known[role] >= _FULL_ENOUGH * max(map(known.__getitem__, group))]
     found.assume("bad", " or ".join(_past_limit(role, kpis[role]) for role in group))
     if found.options.get("resample") and not found.options.get("sum"):  # A rate is averaged.

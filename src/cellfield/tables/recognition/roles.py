@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -43,6 +44,10 @@ class Kpi:
     scale: float
     weight: str | None
     values: Floats  # in the preview, in the role's unit; NaN where unknown or impossible
+
+    @property
+    def n_known(self) -> int:
+        return len(_known(self.values))
 
     @property
     def standard(self) -> str:
@@ -91,8 +96,7 @@ class RoleFinder:
                 advice = f"To name it, give {option('kpi', f'{role}=COLUMN')}."
                 self._notes.append(f"No {ROLES[role].title} is watched. {reasons[0]} {advice}")
             return None
-        n_known = [np.count_nonzero(~np.isnan(kpi.values)) for kpi in found]
-        return next(kpi for kpi, n in zip(found, n_known, strict=True) if 2 * n >= max(n_known))
+        return next(kpi for kpi in found if 2 * kpi.n_known >= max(each.n_known for each in found))
 
     def given(self, role: str, text: str) -> Kpi:
         """A KPI that the user named for a role. An expression is in the role's unit unless it cannot be."""
@@ -123,12 +127,8 @@ class RoleFinder:
         if not len(known := _known(values)):
             raise Unconfirmed(f"{name} has no number in the first rows.")
         may_be_count = entry(f"role.{role}").keys() & {"is_failure", "procedure"}
-        if (
-            may_be_count
-            and header
-            and not self._is_marked(header, "qualifier.ratio")
-            and np.all(known % 1 == 0)
-        ):
+        is_whole = np.all(known % 1 == 0)
+        if may_be_count and is_whole and header and not self._is_marked(header, "qualifier.ratio"):
             raise Unconfirmed(f"{name} is a count, and no rate.")
         may_be_traffic = role == "throughput" and header and not means(header, "qualifier.per_user")
         if may_be_traffic and self._follows_load(values):
@@ -172,9 +172,8 @@ class RoleFinder:
             yield 0.01 if self._is_percentage(header, known, rules.get("is_failure", False)) else 1
             return
         for name, unit in rules.get("unit", {}).items() if header else ():
-            if means(str(header), f"role.{role}.unit.{name}") and np.median(known) >= unit.get(
-                "above", -np.inf
-            ):
+            is_named = means(str(header), f"role.{role}.unit.{name}")
+            if is_named and np.median(known) >= unit.get("above", -np.inf):
                 yield unit["scale"]
                 if unit.get("is_final"):
                     return
@@ -182,9 +181,8 @@ class RoleFinder:
 
     def _is_percentage(self, header: str | None, known: Floats, is_failure: bool) -> bool:
         """Values above 1 tell. A failure rate has few, so its size, its header and its siblings decide."""
-        if np.mean((known > 1.05) & (known <= 105)) > _SLIPS or (
-            header and self._preview.is_in_percent(header)
-        ):
+        has_signs = header and self._preview.is_in_percent(header)
+        if has_signs or np.mean((known > 1.05) & (known <= 105)) > _SLIPS:
             return True
         if not is_failure:
             return False
@@ -203,12 +201,10 @@ class RoleFinder:
         """For some shares whose unit is plain, and whose headers are marked alike, whether it is percent."""
         votes = []
         for role in ("access", "handover", "availability", "prb"):
-            for header in [each.headers[0] for each in self._candidates(role) if each.is_column][:1]:
-                if self._is_marked(header, "qualifier.percent") == is_marked:
-                    try:
-                        votes.append(self._confirmed(role, Candidate(in_rule(header), (header,))).scale != 1)
-                    except InputError:
-                        continue
+            for column in [each for each in self._candidates(role) if each.is_column][:1]:
+                if self._is_marked(column.headers[0], "qualifier.percent") == is_marked:
+                    with suppress(InputError):
+                        votes.append(self._confirmed(role, column).scale != 1)
         return votes
 
     def _is_marked(self, header: str, qualifier: str) -> bool:

@@ -8,7 +8,7 @@ import polars as pl
 from cellfield.core.errors import InputError, option
 from cellfield.core.kpi_roles import ROLES
 from cellfield.tables import guesses
-from cellfield.tables.headers import find, fold
+from cellfield.tables.headers import find, fold, parts_of
 from cellfield.tables.parsing.time_columns import time_columns
 from cellfield.tables.recognition.files_as_ids import place_as_id
 from cellfield.tables.reshape.wide import date_headers, has_only_values, hour_headers, looks_wide
@@ -28,9 +28,8 @@ def layout_of(tables: Sequence[Table], given: Mapping[str, Any]) -> tuple[str, l
         cells = cells or ["cell"]  # Its rows repeat once for each period, which is no part of the id.
     if dates := date_headers(table):
         time, is_wide = "time" if time in dates else time, True
-        cells = (
-            cells or guesses.cells(table.derived(table.sample.drop(dates).lazy()), None) or table.headers[:1]
-        )
+        cells = cells or guesses.cells(table.derived(table.sample.drop(dates).lazy()), None)
+        cells = cells or table.headers[:1]
     elif has_cells_without_times(table, bool(given.get("wide"))) and not find(time, table.headers):
         time, cells, is_wide = given.get("time") or "step", cells or ["cell"], True
     elif not given.get("time") and not guesses.times(table) and "," not in time:
@@ -41,11 +40,8 @@ def layout_of(tables: Sequence[Table], given: Mapping[str, Any]) -> tuple[str, l
         and (given.get("wide") or _has_cells_across(table, time, kpi_column))
     ):
         # A rule that names a column shows that the columns are KPIs.
-        place = (
-            place_as_id(tables, time)
-            if folded_names([given.get("bad")]) & set(map(fold, table.headers))
-            else None
-        )
+        has_kpis_across = folded_names([given.get("bad")]) & set(map(fold, table.headers))
+        place = place_as_id(tables, time) if has_kpis_across else None
         cells, is_wide = [place or "cell"], not place
     else:
         is_wide = bool(kpi_column or hour_headers(table))
@@ -74,9 +70,8 @@ def has_cells_without_times(table: Table, is_wide: bool = False) -> bool:
     """Whether a table has a column for each cell and none for the time. Cells' names hold numbers."""
     are_ids = all(any(map(str.isdigit, header)) for header in table.headers) and _looks_across(table)
     # A matrix of neighbours is square, and a list of them has two or three columns.
-    is_plausible = (
-        are_ids and len(table.headers) > 3 and len(table.headers) - table.sample.height not in (0, 1)
-    )
+    width = len(table.headers)
+    is_plausible = are_ids and width > 3 and width - table.sample.height not in (0, 1)
     return (is_wide or is_plausible) and has_only_values(table)
 
 
@@ -107,7 +102,7 @@ def _lacks_cells(table: Table, time: str, kpi_column: str | None) -> bool:
 
 def _is_id(cell: str, time: str, table: Table) -> bool:
     """Whether some columns can be ids. A measurement or a row's number also tells rows apart."""
-    headers = [cell] if find(cell, table.headers) else cell.split(",")
+    headers = parts_of(cell, table.headers)
     rows = table.sample
     n_times, n_cells = (rows.select(each).n_unique() for each in (time_columns(time, table), headers))
     if n_times > 2 and n_cells > 0.9 * rows.height:

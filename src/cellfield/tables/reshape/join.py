@@ -12,7 +12,7 @@ from cellfield.tables.formats.temporary_files import hash_buckets, spill_to_disk
 from cellfield.tables.headers import find, fold, require_parts
 from cellfield.tables.parsing.ids import Codes, as_text, cell_ids
 from cellfield.tables.parsing.numbers import NumberReader
-from cellfield.tables.parsing.time_columns import time_columns, time_text
+from cellfield.tables.parsing.time_columns import time_stamps
 from cellfield.tables.parsing.timestamps import parse_stamps
 from cellfield.tables.rows import Rows
 from cellfield.tables.rules import RuleText
@@ -128,7 +128,7 @@ def _read_batches(
     own = {name: header for name in is_number if (header := find(name, table.headers))}
     numbers = {n: NumberReader(table, h, source.decimal, notes) for n, h in own.items() if is_number[n]}
     codes = {name: Codes() for name in _IDS}
-    time = time_text(time_columns(source.time, table), table)
+    time = time_stamps(source.time, table)
     cell = cell_ids(require_parts(source.cell, table.headers, "cell", table.name), table)
     columns = [ids.cast(codes[name].dtype).alias(name) for name, ids in zip(_IDS, (time, cell), strict=True)]
     for name, header in own.items():
@@ -139,7 +139,7 @@ def _read_batches(
         for batch in table.batches(columns)
     )
     if not batches:
-        raise InputError(f"There are no rows below the header of {table.name}.")
+        raise table.no_rows()
     for reader in numbers.values():
         reader.finish()
     times = codes[" time"].texts()

@@ -6,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from cellfield.core.errors import InputError, option
+from cellfield.tables.formats.pm_xml import KEYS
 from cellfield.tables.reshape.resample import Resampler, period_s
 from cellfield.tables.rows import Rows
 from cellfield.tables.source import Source
@@ -24,11 +25,10 @@ def at_one_period(rows: Rows, source: Source, notes: list[str]) -> Table:
         InputError: if the counters in use have different periods, and are not resampled to a common one.
     """
     table = rows.table
-    ids = ["time", "end", "period_s", "site", "cell"]
-    counters = list(dict.fromkeys(need.header for need in rows.needs if need.header not in ids))
+    counters = list(dict.fromkeys(need.header for need in rows.needs if need.header not in KEYS))
     if not counters:
         return table
-    frame = table.frame.select(*ids, *counters).with_columns(_LENGTH.cast(pl.Int64)).collect()
+    frame = table.frame.select(*KEYS, *counters).with_columns(_LENGTH.cast(pl.Int64)).collect()
     # An object that has only named KPIs is no cell.
     if rows.kpi_headers and (required := [name for name in counters if name not in rows.kpi_headers]):
         frame = frame.filter(pl.any_horizontal(pl.col(n).is_not_null() for n in required).any().over("cell"))
@@ -40,7 +40,7 @@ def at_one_period(rows: Rows, source: Source, notes: list[str]) -> Table:
     if len(lengths) > 1:
         wanted_s = period_s(source.resample) if source.resample else 1
         if any(wanted_s % length or length % lengths[0] for length in lengths):
-            raise _mixed(held, rows.kpi_headers, lengths, table.name)
+            raise _mixed_periods_error(held, rows.kpi_headers, lengths, table.name)
         methods = Resampler(rows, source, list(rows.rules), [], []).methods
         frame = _split(frame, counters, [name for name in counters if methods.get(name) == "sum"])
     blanks = {name: pl.lit(None, pl.String) for name in table.headers if name not in frame.columns}
@@ -54,12 +54,9 @@ def _without_copies(frame: pl.DataFrame, counters: list[str], notes: list[str]) 
     n_values = sum(frame.select(counters).count().row(0))
     for length in longer:
         span = [pl.col("cell"), _START.dt.truncate(f"{length}s").alias(" span"), _OFFSET]
-        frame = frame.with_columns(
-            pl.when((length != _LENGTH) | ~(value.is_not_null() & (length > _LENGTH)).any().over(span)).then(
-                value
-            )
-            for value in map(pl.col, counters)
-        )
+        values = pl.col(counters)
+        has_shorter = (values.is_not_null() & (length > _LENGTH)).any().over(span)
+        frame = frame.with_columns(pl.when((length != _LENGTH) | ~has_shorter).then(values))
     if sum(frame.select(counters).count().row(0)) < n_values:
         notes.append(f"Counters that come at two periods were read at the shorter, {_spelt(shortest)}.")
     is_filled = pl.any_horizontal(pl.col(name).is_not_null() for name in counters)
@@ -79,12 +76,11 @@ def _split(frame: pl.DataFrame, counters: list[str], summed: Collection[str]) ->
     # A sum stays whole in the first part, since thirds would not add up exactly.
     sums = {n: pl.when((part > 0) & pl.col(n).is_not_null()).then(pl.lit("0")).otherwise(n) for n in summed}
     frame = frame.with_columns(time=stamp(part), end=stamp(part + 1), period_s=" step", **sums)
-    keys = ["time", "end", "period_s", "site", "cell", " copy"]
     values = (pl.col(name).drop_nulls().first() for name in counters)
-    return frame.group_by(keys, maintain_order=True).agg(values)
+    return frame.group_by(*KEYS, " copy", maintain_order=True).agg(values)
 
 
-def _mixed(
+def _mixed_periods_error(
     held: dict[str, set[int]], kpis: Collection[str], lengths: Sequence[int], place: str
 ) -> InputError:
     """The error, which names first a counter that the states can do without."""

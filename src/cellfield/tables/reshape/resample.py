@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from cellfield.core.arrays import Bools, Floats, Ints
 from cellfield.core.errors import InputError, option
+from cellfield.core.times import has_dates
 from cellfield.core.wording import examples
 from cellfield.parallel.pool import Partitions
 from cellfield.parallel.slabs import SLAB_VALUES, Slabs, runs
@@ -182,8 +183,9 @@ def _listed(methods: dict[str, str]) -> str:
 
 
 def steps_per_period(times: NDArray[Any], length_s: int) -> int:
+    """How many of the data's usual steps make a period of `length_s`."""
     step = usual_step(times)
-    if times.dtype.kind != "M" or step is None:
+    if not has_dates(times) or step is None:
         raise InputError(
             f"{option('resample')} needs dates and hours, and at least two times to show the data's period."
         )

@@ -179,7 +179,7 @@ def _unpivot_each_kpi(table: Table, column: str, source: Source, wanted: Collect
 def _unpivot(table: Table, kpi_column: str | None, source: Source) -> pl.LazyFrame:
     """A row for each value, with its ids, the `_VALUE` and, given a `kpi_column`, the `_KPI`."""
     if table.sample.is_empty():
-        raise InputError(f"There are no rows below the header of {table.name}.")
+        raise table.no_rows()
     others = [header for header in table.headers if header != kpi_column]
     kpi = [pl.col(kpi_column).cast(pl.String).str.strip_chars().alias(_KPI)] if kpi_column else []
     across = pl.col(_ACROSS)
