@@ -1,8 +1,9 @@
-"""Incidents: alarms of one fault, or that are close in time and share cells."""
+"""Incidents: alarms of one fault, that are close in time and share cells, or that began together."""
 
 import math
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, TypeAlias
@@ -17,6 +18,31 @@ Event: TypeAlias = dict[str, Any]
 
 # Even after it seemed to recover, an incident goes on through two quiet or absent snapshots.
 LULL_STEPS = 3.5
+# These causes reach the cells of several sites. Their alarms are joined up to this chance of a coincidence.
+SPREADING, _MOST_CHANCE = ("demand", "interference"), 0.1
+# Before any are seen, each cell is taken to get a fault of each cause a year. That counts as a week of data.
+_FAULTS_PER_CELL_DAY, _PRIOR_DAYS = 1 / 365, 7
+
+
+@dataclass(frozen=True, eq=False)
+class Onsets:
+    """When faults began. Where no neighbours are known, only that tells one fault's parts from two faults.
+
+    Attributes:
+        scored: the steps of all snapshots, ascending.
+        by_cause: for each cause that is `SPREADING`, those of them in which a fault began.
+    """
+
+    n_cells: int
+    steps_per_day: float
+    scored: Sequence[float]
+    by_cause: Mapping[str, Sequence[float]]
+
+    def chance(self, cause: str, first: float, last: float) -> float:
+        """That an unrelated fault begins between two steps, by how often one did before them."""
+        n_prior = _PRIOR_DAYS * self.steps_per_day
+        begun = _PRIOR_DAYS * _FAULTS_PER_CELL_DAY * self.n_cells + bisect_left(self.by_cause[cause], first)
+        return (last - first + 1) * begun / (n_prior + bisect_left(self.scored, first))
 
 
 @dataclass(eq=False)
@@ -25,6 +51,7 @@ class Incident:
 
     events: list[Event] = field(default_factory=list)
     named: Counter[Any] = field(default_factory=Counter)  # how many alarms name each cell
+    parts: set[Any] = field(default_factory=set)  # a cell of each place that only its onset joined
 
     @property
     def first(self) -> float:
@@ -63,7 +90,7 @@ class Incident:
         """The alarms' cells, the most often named first. Seldom named ones count only if absent."""
         ranked = self.named.most_common()
         least = 0 if self.cause in ABSENCES else ranked[0][1] / 3 if ranked else 0
-        return [cell for cell, count in ranked if count > least]
+        return [cell for cell, count in ranked if count > least or cell in self.parts]
 
     def is_continued_by(self, event: Event) -> bool:
         """Whether an alarm is of this incident's fault, which had not recovered."""
@@ -96,8 +123,22 @@ def _time_down(event: Event) -> float:
     return float(sum(1 - each["value"] for each in event["evidence"] if each["kpi"] == "availability"))
 
 
-def join_alarms(events: Iterable[Event]) -> list[Incident]:
-    """Incidents by their start, from alarms in order of time. One alarm may show that several are one."""
+def _begun_with(event: Event, latest_first: Iterable[Incident], onsets: Onsets) -> Incident | None:
+    """The incident that has a new fault's cause now, and began too shortly before it for chance."""
+    cause, step = event["cause"], event["step"]
+    if event["age"] != 0 or cause not in SPREADING:
+        return None
+    for each in takewhile(lambda each: step - each.first < LULL_STEPS, latest_first):
+        if (each.events[-1]["cause"], each.last) == (cause, step):
+            return each if onsets.chance(cause, each.first, step) <= _MOST_CHANCE else None
+    return None
+
+
+def join_alarms(events: Iterable[Event], onsets: Onsets | None = None) -> list[Incident]:
+    """Incidents by their start, from alarms in order of time. One alarm may show that several are one.
+
+    With `onsets`, alarms that began together need share no cell.
+    """
     order: dict[Incident, int] = {}
     by_cell: defaultdict[Any, set[Incident]] = defaultdict(set)
     for count, event in enumerate(events):
@@ -108,11 +149,15 @@ def join_alarms(events: Iterable[Event]) -> list[Incident]:
         )
         same = [each for each in sharing if each.is_continued_by(event)]
         incident, *others = same or [next((each for each in sharing if each.is_near(event)), Incident())]
+        if onsets and not incident.events and (begun := _begun_with(event, reversed(order), onsets)):
+            incident = begun
+            incident.parts.update(incident.events[0]["cells"][:1], event["cells"][:1])
         order.setdefault(incident, count)
         for other in others:
             del order[other]
             incident.events = sorted(incident.events + other.events, key=lambda each: each["step"])
             incident.named += other.named
+            incident.parts |= other.parts
             keys += other.named
         incident.events.append(event)
         incident.named.update(event["cells"])

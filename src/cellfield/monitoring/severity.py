@@ -10,7 +10,7 @@ from cellfield.network.graph import Network
 # The least worsening that users notice: a fifth of the throughput, and otherwise in the KPI's own unit.
 _HARMFUL_LOSS_OF_THROUGHPUT = 0.2
 _HARMFUL_CHANGES = {"cqi": -1, "interference": 3, "drops": 0.01, "access": -0.02, "handover": -0.03}
-_CELLS_OF_A_SITE = 3
+_CELLS_OF_A_SITE, _WIDE_SHARE = 3, 0.25
 
 
 def severity(detection: Detection, has_more_bad_cells: bool, network: Network) -> str:
@@ -26,7 +26,9 @@ def severity(detection: Detection, has_more_bad_cells: bool, network: Network) -
     is_on_kpis = detection.kind == "kpi" or (detection.kind == "network" and detection.cause != "unknown")
     if is_on_kpis and not (has_more_bad_cells or any(map(_harms, detection.evidence))):
         return "info"
-    return "critical" if detection.kind == "network" else "major"
+    # Where only sites are known, no region holds a fault of a few of them, so its kind is "network".
+    may_be_local = len(cells) < _WIDE_SHARE * network.n_nodes and network.within_site.all()
+    return "critical" if detection.kind == "network" and not may_be_local else "major"
 
 
 def _harms(evidence: Evidence) -> bool:

@@ -12,10 +12,11 @@ import polars as pl
 from cellfield.core.arrays import Floats
 from cellfield.core.kpi_roles import SEVERITIES
 from cellfield.core.times import DAY_S, hours_of_day
-from cellfield.monitoring.incidents import LULL_STEPS, Event, Incident, join_alarms
+from cellfield.monitoring.incidents import LULL_STEPS, SPREADING, Event, Incident, Onsets, join_alarms
 from cellfield.monitoring.lasting_faults import MOST_DAYS
 from cellfield.monitoring.monitor import EVENT_FIELDS
 from cellfield.monitoring.recovery import OpenFault, family
+from cellfield.network.graph import Network
 from cellfield.workflows.clock import Clock
 from cellfield.workflows.incident_numbers import numbered
 from cellfield.workflows.incident_rows import INCIDENT_COLUMNS, explained_cells, incident_row
@@ -60,6 +61,7 @@ class AlarmLog:
         scores: a row for each snapshot by time, as in `Monitor.score`. It has not `arrived` if it had no row.
         events: a row for each alarm by time, with its `incident`. It `is_new` until it has been reported.
         register: a row for each incident that ever had a number, in their order.
+        network: if it joins no two sites, alarms that began together can form one incident.
     """
 
     period: Any
@@ -67,16 +69,25 @@ class AlarmLog:
     scores: pl.DataFrame
     events: pl.DataFrame
     register: pl.DataFrame
+    network: Network | None = None
 
     @classmethod
-    def empty(cls, period: Any, false_alarm_rate: float) -> "AlarmLog":
+    def empty(cls, period: Any, false_alarm_rate: float, network: Network | None = None) -> "AlarmLog":
         schemas = _SCORE_COLUMNS, _EVENT_COLUMNS, INCIDENT_COLUMNS
-        return cls(period, false_alarm_rate, *(pl.DataFrame(schema=each) for each in schemas))
+        scores, events, register = (pl.DataFrame(schema=each) for each in schemas)
+        return cls(period, false_alarm_rate, scores, events, register, network)
 
     @classmethod
-    def of(cls, scores: pl.DataFrame, names: Sequence[str], period: Any, rate: float) -> "AlarmLog":
+    def of(
+        cls,
+        scores: pl.DataFrame,
+        names: Sequence[str],
+        period: Any,
+        rate: float,
+        network: Network | None = None,
+    ) -> "AlarmLog":
         """From a table of `Monitor.score`, in order of time."""
-        scores, log = with_ticks(scores).with_columns(arrived=True), cls.empty(period, rate)
+        scores, log = with_ticks(scores).with_columns(arrived=True), cls.empty(period, rate, network)
         return log.revised(scores, named_events(scores, names), log.still_open(scores, names))
 
     def still_open(self, scores: pl.DataFrame, names: Sequence[str]) -> list[tuple[float, str, str]]:
@@ -105,7 +116,10 @@ class AlarmLog:
         is_touched = pl.col("incident").is_in(earlier["incident"].implode())
         before = self.events.filter(is_touched).to_dicts()
         events = _revised_events(before, events, ticks, stands)
-        incidents = join_alarms(event | {"step": event["tick"] / self._period} for event in events)
+        kept = self.scores.filter(~pl.col("tick").is_in(list(ticks)))
+        scores = pl.concat([kept, scores.select(*_SCORE_COLUMNS)]).sort("tick")
+        onsets = self._onsets(scores["tick"], self.events.filter(~is_touched), events)
+        incidents = join_alarms((event | {"step": event["tick"] / self._period} for event in events), onsets)
         numbers, left = numbered(incidents, earlier.to_dicts(), len(self.register) + 1, self._period)
 
         if still_open is None:
@@ -131,8 +145,6 @@ class AlarmLog:
             for event in each.events
         ]
         all_events = pl.concat([self.events.filter(~is_touched), pl.DataFrame(events, _EVENT_COLUMNS)])
-        kept = self.scores.filter(~pl.col("tick").is_in(list(ticks)))
-        scores = pl.concat([kept, scores.select(*_SCORE_COLUMNS)]).sort("tick")
         return replace(
             self,
             scores=scores.with_columns(alarm=pl.col("tick").is_in(all_events["tick"].implode())),
@@ -239,6 +251,20 @@ class AlarmLog:
     def _period(self) -> float:
         """In ticks."""
         return self._clock_of([]).period_s or float(self.period)
+
+    def _onsets(self, scored: pl.Series, settled: pl.DataFrame, events: list[Event]) -> Onsets | None:
+        """Of the `settled` alarms and the other `events`. None if neighbours show what belongs together."""
+        if self.network is None or not self.network.within_site.all():
+            return None
+        alarms = [*settled.filter(age=0).select("tick", "cause", "age").to_dicts(), *events]
+        by_cause = {
+            cause: sorted(
+                {each["tick"] / self._period for each in alarms if (each["cause"], each["age"]) == (cause, 0)}
+            )
+            for cause in SPREADING
+        }
+        per_day = DAY_S / self._period if self._clock_of([]).has_dates else 24
+        return Onsets(self.network.n_nodes, per_day, (scored.to_numpy() / self._period).tolist(), by_cause)
 
     def _clock_of(self, ticks: Any) -> Clock:
         times = np.asarray(ticks, float).astype(np.int64)

@@ -104,7 +104,9 @@ def _explanation(incident: Incident, lasted: bool, unit: str) -> str:
     worst, cells, named = incident.worst, incident.cells, explained_cells(incident)
     kind, size, around = worst["kind"], len(named), cells[0] if cells else ""
     if sentence := _evidence(worst, named):
-        in_all = f" That was its worst {unit}: the whole incident has {counted(len(cells), 'cell')}."
+        is_part = sum(each["step"] == worst["step"] for each in incident.events) > 1
+        told = "one part" if is_part else f"its worst {unit}"
+        in_all = f" That was {told}: the whole incident has {counted(len(cells), 'cell')}."
         return sentence + in_all * (len(named) < len(cells))
     if kind == "kpi":
         return f"The KPIs of {listed(named)} were unusual taken together, though none was by itself."

@@ -313,3 +313,18 @@ def test_in_daily_rows_hours_down_on_each_of_the_last_days_are_open_and_no_habit
     history = table(values, range(54)).with_columns(time=days)
     incidents = cellfield.analyze(history, **OPTIONS | {"bad": "prb > 0.4"}).incidents
     assert incidents.filter(status="open").select("cause", "start").rows() == [("outage", "2026-03-15 00:00")]
+
+
+@pytest.mark.parametrize(("has_neighbours", "n_incidents"), [(False, 1), (True, 2)])
+def test_interference_that_begins_at_two_sites_is_one_incident_unless_they_lie_apart(
+    run, has_neighbours, n_incidents
+):
+    sites_alone = OPTIONS | {"neighbours": None}
+    model = (
+        analysis() if has_neighbours else cellfield.analyze(table(counters(), range(HISTORY)), **sites_alone)
+    )
+    hours = range(HISTORY + 10, HISTORY + 13)
+    for hour in hours:
+        result = run(table(counters(hours, [0, 28], noise_db=8), [hour]), model)
+    assert life(result) == [(number + 1, "interference", "open", None) for number in range(n_incidents)]
+    assert sorted(result.open_incidents["cells"].explode()) == [NAMES[0], NAMES[28]]

@@ -80,7 +80,7 @@ class WatchState:
             raise InputError(
                 f'The times in "{folder}" are of another kind than these. Choose another folder.'
             )
-        log = replace(state.log, period=monitor.period, false_alarm_rate=monitor.false_alarm_rate)
+        log = replace(fresh.log, **{name: getattr(state.log, name) for name in _LOG_TABLES})
         if state.fingerprint != fresh.fingerprint:
             return replace(state, log=log)._for_new_model(fresh), path.name == STATE_NAME
         is_old = not state.cells  # Format 1 kept no faults.
@@ -101,7 +101,7 @@ class WatchState:
             digest.hexdigest(),
             hashlib.sha256(rules.encode()).hexdigest(),
             names,
-            AlarmLog.empty(monitor.period, monitor.false_alarm_rate),
+            AlarmLog.empty(monitor.period, monitor.false_alarm_rate, saved.model.network),
             Snapshots.blank(never, len(names), bool(source.load), source.kpi),
             [monitor.blank_memory()],
             began=never,
