@@ -82,3 +82,11 @@ def test_any_kind_of_frame_is_a_sample():
     a, b = (pl.DataFrame(rows, schema=["x", "y"]) for rows in np.random.default_rng(0).random((2, 30, 2)))
     for other in (a.lazy(), a.to_arrow(), a.to_pandas().astype("Float64")):
         assert ks2d(other, b).statistic == ks2d(a, b).statistic
+
+
+def test_named_columns_must_be_the_same_on_both_sides():
+    frame = pl.DataFrame({"a": [1, 2], "b": [3, 4], "c": [5, 6]})
+    with pytest.raises(InputError, match='has the column "b", which the other table lacks'):
+        ks2d(frame.select("c", "a"), frame)
+    with pytest.raises(InputError, match=r'has no column "b"\. The nearest is "c"'):
+        ks2d(frame.select("a", "b"), frame.select("a", "c"))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from cellfield.radio.presets import preset
+from cellfield.radio.scenario import Scenario
 from cellfield.radio.simulator import Simulator, simulate
 
 UMTS = preset("umts-macro").with_settings(rings=1, sectors=1, site_spacing_m=1500, users_per_cell=22)
@@ -40,3 +41,22 @@ def test_traffic_per_cell_and_an_event_with_its_own_service():
     assert result["users"][0, 1] == pytest.approx(3)
     assert np.diff(result["offered_mbps"].sum(axis=1)) == pytest.approx([20, -20], rel=1e-4)
     assert np.diff(result["users"][:2, 3:6].sum(axis=1)) > 2
+
+
+def test_users_gather_toward_handovers_and_by_their_bias():
+    def users_of_middle(**fitted):
+        """The mean x and the mean distance of the users of the middle cell of three."""
+        places = {"west": -1000, "middle": 0, "east": 1000}
+        cells = [{"name": name, "x_m": x_m, "y_m": 0} for name, x_m in places.items()]
+        cells[1] |= fitted
+        layout, propagation = {"cells": cells}, {"shadowing_sd_db": 0}
+        scenario = Scenario(technology="lte", mode="mean", layout=layout, propagation=propagation)
+        deployment = Simulator(scenario).deployment
+        servers = deployment.traffic_map.servers
+        shares = deployment.demand.share * (servers.best == 1)
+        return shares @ deployment.points.places[0], shares @ servers.distance_m
+
+    x_m, distance_m = users_of_middle()
+    assert users_of_middle(handovers={"east": 90, "west": 10})[0] > x_m + 100
+    assert users_of_middle(handovers={"east": 10, "west": 90})[0] < x_m - 100
+    assert users_of_middle(distance_bias=1)[1] > 1.1 * distance_m

@@ -1,12 +1,15 @@
 import gzip
+import os
 import tarfile
 import zipfile
+from contextlib import ExitStack
 
 import pytest
 from small_exports import BODY, CLEAN, HEADER, assert_clean
 
 from cellfield import InputError
 from cellfield.tables.formats import archives
+from cellfield.tables.formats.opener import Opener
 
 
 def test_many_files_folders_and_archives(read, write, tmp_path):
@@ -37,3 +40,17 @@ def test_archives_that_unpack_to_too_much_are_refused(read, tmp_path, monkeypatc
     for packed in (tmp_path / "k.zip", gzip.compress(text.encode())):
         with pytest.raises(InputError, match="200 times its size"):
             read(packed)
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_members_can_be_opened_in_the_order_of_their_saving(write, tmp_path, kind):
+    for name, saved_s in {"a.csv": 1.7e9 + 60, "b.csv": 1.7e9, "c.csv": 1.7e9 + 120}.items():
+        os.utime(write(CLEAN, name), (saved_s, saved_s))
+    (tmp_path / "packed").mkdir()
+    path = tmp_path / "packed" / f"all.{kind}"
+    with (zipfile.ZipFile if kind == "zip" else tarfile.open)(path, "w") as archive:
+        for file in sorted(tmp_path.glob("*.csv")):
+            (archive.write if kind == "zip" else archive.add)(file, file.name)
+    with ExitStack() as scratch:
+        tables = Opener(scratch, len, [], oldest_first=True).open(path)
+    assert [table.place["file"] for table in tables] == ["b", "a", "c"]
