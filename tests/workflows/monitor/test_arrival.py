@@ -1,6 +1,7 @@
 import os
 import tarfile
 import zipfile
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -399,10 +400,49 @@ def test_another_unit_is_refused(hour):
     cases = [(*each, SITE) for each in everywhere] + [
         (*each, cells) for each in everywhere + widely for cells in (HALF, ALL)
     ]
-    for name, factor, cells in [*cases, ("mbps", 8, ALL)]:
+    for name, factor, cells in cases:
         with pytest.raises(InputError, match=f'"{name}" is usually .* two units'):
             arrive(model(), changed(hour, cells, **times(name, factor)))
             print("Not refused:", name, factor, cells)
+
+
+@pytest.mark.parametrize("factor", [8, 10])
+@pytest.mark.parametrize("cells", [NAMES[::2], NAMES], ids=["half", "all"])
+def test_bits_for_bytes_are_refused_unless_a_fault_explains_them(factor, cells):
+    day, night, where = export(NOON), export(NOON + 15 * HOUR), pl.col("cell").is_in(cells)
+    rises = [(hour, name, factor) for hour in (day, night) for name in ("mbps", "users")]
+    for hour, name, by in [*rises, (day, "users", 1 / factor)]:
+        with pytest.raises(InputError, match=f'"{name}" is usually .* two units'):
+            arrive(model(), changed(hour, where, **times(name, by)))
+    # At night PRB use may not be able to fall with the load.
+    for hour, name in [(day, "mbps"), (night, "mbps"), (night, "users")]:
+        table = changed(hour, where, **times(name, 1 / factor))
+        found, arrival = merged(model(), [table])
+        assert_as_clean(found, table, model())
+        assert [note.startswith(f'"{name}"') and "bytes for bits" in note for note in arrival.notes] == [True]
+
+
+@DAY_AND_NIGHT
+def test_a_load_that_really_moves_eightfold_is_no_unit(hour):
+    crowd = times("users", 8) | {"prb": (8 * pl.col("prb")).clip(0, 1)} | times("mbps", 0.5)
+    for values in (crowd, times("users", 1 / 8) | times("prb", 1 / 8), times("users", 1 / 8) | {"prb": 0.0}):
+        assert not arrive(model(), changed(hour, ALL, **values)).notes
+
+
+def test_a_column_of_no_role_is_refused_only_if_it_is_eight_times_better():
+    for bad, is_refused in [("x < 5", True), ("x > 60", False)]:
+        source = cellfield.Source(time="time", cell="cell", load="users", bad=bad, watch=True)
+        read = cellfield.read_observations(export(START, 168).with_columns(x="mbps"), source)
+        saved = replace(model(), source=read.source, profile=read.profile)
+        with pytest.raises(InputError, match="two units") if is_refused else nullcontext():
+            assert arrive(saved, export(NOON).with_columns(x=8 * pl.col("mbps"))).snapshots.labels.any()
+
+
+def test_a_quarter_of_an_hours_counts_is_no_hour():
+    with pytest.raises(InputError, match="a quarter of the model's period"):
+        arrive(model(), changed(export(NOON), ALL, **times("users", 0.25)))
+    holiday = changed(export(NOON), ALL, **times("users", 0.25) | times("prb", 0.4))
+    assert arrive(model(), holiday).snapshots.known.all()
 
 
 def test_a_unit_is_checked_in_one_quarter_and_names_its_file(tmp_path):

@@ -1,7 +1,8 @@
 """New rows against what the history's columns held: error codes become unknown, and another unit is refused.
 
 A fault must never pass for a unit. So a change in the direction that a fault takes is refused only if it is
-wide, is of a unit's size, keeps the cells' scatter, and comes with the usual load.
+wide, is of a unit's size, keeps the cells' scatter, and comes with the usual load. `small_steps` looks for
+factors under 100.
 """
 
 from collections.abc import Callable
@@ -34,8 +35,6 @@ from cellfield.tables.rules import Rule, RuleText, kpi_rule_text, may_test_spins
 from cellfield.tables.states.clustering import Classifier
 from cellfield.tables.updates import Updates
 
-# Bits for bytes is a shift of 0.9.
-_BITS = 0.75
 # A change that is not wide, where it cannot be a fault, reaches these. Fewer wild values are only unknown.
 _FEWEST_SHARE, _FEWEST_CELLS = 0.005, 3
 
@@ -126,10 +125,14 @@ class UnitCheck:
         Raises:
             InputError: if a column is in another unit.
         """
-        ticks = self.frame["tick"].to_numpy()
-        snapshots = runs([0, *(np.flatnonzero(np.diff(ticks)) + 1), len(ticks)])
         converted = {need.key for need in self.updates.rules.converted_inputs()}
-        return {key: self._check(key, snapshots) for key in self._shifts if key not in converted}
+        return {key: self._check(key, self.snapshots) for key in self._shifts if key not in converted}
+
+    @cached_property
+    def snapshots(self) -> list[slice]:
+        """The rows of each time."""
+        ticks = self.frame["tick"].to_numpy()
+        return runs([0, *(np.flatnonzero(np.diff(ticks)) + 1), len(ticks)])
 
     @cached_property
     def _shifts(self) -> dict[str, Floats]:
@@ -151,15 +154,10 @@ class UnitCheck:
         if is_wild.any():
             is_far = (shifts > PERCENT) & (values > 10 * usual.highest) & (not self._is_fault(key, 1))
             is_wild &= is_far | self._is_impossible(key)
-        is_shifted, is_above = (
-            np.abs(shifts) > max(SHIFTED, 3 * usual.spread),
-            shifts > max(_BITS, 3 * usual.spread),
-        )
+        is_shifted = np.abs(shifts) > max(SHIFTED, 3 * usual.spread)
         fewest = max(_FEWEST_CELLS, _FEWEST_SHARE * len(usual.levels))
         starts = [snapshot.start for snapshot in snapshots]
-        for number in np.flatnonzero(
-            np.add.reduceat(is_shifted | is_wild | is_above, starts, dtype=int) >= fewest
-        ):
+        for number in np.flatnonzero(np.add.reduceat(is_shifted | is_wild, starts, dtype=int) >= fewest):
             rows = np.arange(snapshots[number].start, snapshots[number].stop)
             if len(wild := rows[is_wild[rows]]) >= fewest:
                 # One value in all of them is a code, unless it is as much as a unit makes of the usual one.
@@ -171,12 +169,6 @@ class UnitCheck:
                 group = rows[is_shifted[rows] & (sign * shifts[rows] > 0)]
                 if len(group) >= fewest and self._is_other_unit(key, group, sign):
                     self._refuse(key, group)
-            # Bits for bytes is a small step, but nothing else lifts most cells' quality so far.
-            above = rows[is_above[rows] & ~is_wild[rows]]
-            if len(above) >= max(len(usual.levels) / 2, WIDE_CELLS) and self._keeps_scatter(key, above):
-                is_quality = self._is_fault(key, -1) and not self._is_fault(key, 1) and key not in self.loads
-                if is_quality and not self._moved(self.loads, above).any():
-                    self._refuse(key, above)
         return np.asarray(is_wild)
 
     def _is_other_unit(self, key: str, rows: Ints, sign: int) -> bool:
@@ -236,6 +228,10 @@ class UnitCheck:
         ]
         found = self.frame.select(pl.any_horizontal(pl.col("cell") < 0, *limits).fill_null(False))
         return found.to_series().to_numpy()
+
+    def is_better_higher(self, key: str) -> bool:
+        """Whether a fault can only lower a column."""
+        return key in self._shifts and self._fault_signs[key] == {-1}
 
     def _is_fault(self, key: str, sign: int) -> bool:
         """Whether a fault can move a column far up, or far down."""

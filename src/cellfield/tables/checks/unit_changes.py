@@ -26,7 +26,8 @@ WIDE_SHARE, WIDE_CELLS = 0.25, 7
 _UNIT_STEPS = np.log10([1e3, 3600, 8e3, 1e6, 8e6, 1e9])
 # A fault may be as large as bits for bytes, but differs between cells. In decades: the least shift that may
 # be such a unit, how far the cells may be from its factor, and how far other columns may move.
-_SMALL_SHIFT, _EXACT, _STILL = 0.5, 0.07, 0.15
+SMALL_SHIFT, _EXACT, STILL = 0.5, 0.07, 0.15
+SMALL_FACTORS = {"traffic": (8, 10, 100), "other": (8, 10)}
 # A quantity that is usually below this is a level in dBm, which equipment may keep in tenths.
 _DBM, _TENTHS = -20, 1.0
 _FULL, _FAR_AHEAD = 1.05, 2.3
@@ -155,24 +156,24 @@ class UnitSearch:
     def _small_step(self, quantity: Quantity) -> str | None:
         """A day or more in which many cells have moved by one round factor, in this quantity alone."""
         sample, witnesses = self._sample(quantity), self._witnesses(quantity, quantity is not self._load)
-        if quantity.nature not in ("traffic", "other") or sample.is_dbm or not witnesses:
+        if quantity.nature not in SMALL_FACTORS or sample.is_dbm or not witnesses:
             return None
-        n_far = np.count_nonzero(np.abs(sample.logs - sample.levels) > _SMALL_SHIFT, axis=1)
+        n_far = np.count_nonzero(np.abs(sample.logs - sample.levels) > SMALL_SHIFT, axis=1)
         if n_far.max() < max(WIDE_SHARE * len(self._cells), WIDE_CELLS):
             return None
         cells = _some_of(len(self._cells), _MOST_CELLS // 2)
         own, *others = (_Series(each, cells, self._snapshots_in_day) for each in (quantity, *witnesses))
         fewest = max(WIDE_SHARE * len(cells), WIDE_CELLS)
         for sign in (1, -1):
-            odd = own.lasting(sign * (own.sample.logs - own.sample.levels) > _SMALL_SHIFT)
+            odd = own.lasting(sign * (own.sample.logs - own.sample.levels) > SMALL_SHIFT)
             days = own.around(odd.sum(axis=1) >= fewest / 2)
             if min(days.sum(), (~days).sum()) < self._snapshots_in_day:
                 continue
             steps = own.steps(days)
-            changed = sign * steps > _SMALL_SHIFT
-            if changed.sum() < fewest or not _is_round_step(quantity, steps[changed]):
+            changed = sign * steps > SMALL_SHIFT
+            if changed.sum() < fewest or not is_round_step(steps[changed], SMALL_FACTORS[quantity.nature]):
                 continue
-            if all(abs(_medians(each.steps(days)[changed])) < _STILL for each in others):
+            if all(abs(_medians(each.steps(days)[changed])) < STILL for each in others):
                 values = own.sample.values[:, changed]
                 return (
                     f"{quantity.name} is usually {_usual(values[days])} {self._span(days)} in cells such as "
@@ -326,10 +327,11 @@ class _Series:
         return _is_unit(self._quantity, abs(step), low, high, NEAR, is_wide)
 
 
-def _is_round_step(quantity: Quantity, steps: Floats) -> bool:
-    """Whether cells have all moved by a factor of 8 or of 10, or in traffic, of 100."""
-    step, sizes = np.median(steps), np.log10([8, 10, 100] if quantity.nature == "traffic" else [8, 10])
-    return bool(max(np.abs(abs(step) - sizes).min(), np.median(np.abs(steps - step))) <= _EXACT)
+def is_round_step(steps: Floats, factors: Sequence[int], noise: float = 0) -> bool:
+    """Whether cells have all moved by one of some factors. Each of their `steps` has `noise`, in decades."""
+    step = np.median(steps)
+    is_round = np.abs(abs(step) - np.log10(factors)).min() <= _EXACT + noise / 2
+    return bool(is_round and np.median(np.abs(steps - step)) <= _EXACT + noise)
 
 
 def _is_unit(quantity: Quantity, size: float, low: Floats, high: Floats, slack: float, is_wide: bool) -> bool:

@@ -21,6 +21,7 @@ from cellfield.monitoring.schedule import Schedule
 from cellfield.monitoring.snapshots import Snapshots
 from cellfield.parallel.pool import Pool
 from cellfield.tables.checks.new_rows import UnitCheck, code_notes, load_keys, without_codes
+from cellfield.tables.checks.small_steps import small_step_notes
 from cellfield.tables.headers import fold
 from cellfield.tables.parsing.ids import unguarded
 from cellfield.tables.pivot.refusals import NoRows
@@ -273,7 +274,9 @@ class _Reading:
                 plain = plain.with_columns(load.expression.alias(key))
                 usual, stands_for, loads = {key: rough}, {key: loads}, [key]
         hours = hours_of_day(frame["tick"].to_numpy().astype(self.newest.dtype))
-        wild = UnitCheck(plain, updates, self._saved.classifier, usual, loads, hours, place).wild_values()
+        check = UnitCheck(plain, updates, self._saved.classifier, usual, loads, hours, place)
+        wild = check.wild_values()
+        self.notes += small_step_notes(check)
         marked = frame.with_columns(
             frame[key].set(pl.Series(rows), np.nan)
             for name, rows in wild.items()
