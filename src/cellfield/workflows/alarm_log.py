@@ -128,8 +128,14 @@ class AlarmLog:
         else:
             is_open = _have_alarms(incidents, still_open)
         labels, unit = self._labels({event["tick"] for event in events}), self._clock_of([]).unit
+        recovered = set(earlier.filter(closed_as="recovered")["incident"])
         rows = [
-            incident_row(incident, None if goes_on else _closed_as(incident, refitted_at), labels, unit)
+            incident_row(
+                incident,
+                None if goes_on else self._closed_as(incident, refitted_at, number in recovered),
+                labels,
+                unit,
+            )
             | {"incident": number}
             for number, incident, goes_on in zip(numbers, incidents, is_open, strict=True)
         ]
@@ -252,6 +258,21 @@ class AlarmLog:
         """In ticks."""
         return self._clock_of([]).period_s or float(self.period)
 
+    @cached_property
+    def _names(self) -> set[str]:
+        return set(self.network.names if self.network else ())
+
+    def _closed_as(self, incident: Incident, refitted_at: float | None, had_recovered: bool) -> str:
+        """A new model cannot tell if a fault has ended when it lacks its cells, or has learnt it."""
+        first, last = incident.events[0], incident.events[-1]
+        if refitted_at is None:
+            return "recovered"
+        if not had_recovered and self._names and last["cells"] and self._names.isdisjoint(last["cells"]):
+            return "dropped"
+        is_long = last["tick"] - first["tick"] >= (MOST_DAYS - 1) * DAY_S
+        was_learnt = is_long and last["tick"] <= refitted_at < last["tick"] + DAY_S
+        return "learnt" if was_learnt and not family(last["cause"]) else "recovered"
+
     def _onsets(self, scored: pl.Series, settled: pl.DataFrame, events: list[Event]) -> Onsets | None:
         """Of the `settled` alarms and the other `events`. None if neighbours show what belongs together."""
         if self.network is None or not self.network.within_site.all():
@@ -298,14 +319,6 @@ def _revised_events(
     return sorted(
         events, key=lambda event: (event["tick"], event["p_value"], event["kind"], event["cells"][:1])
     )
-
-
-def _closed_as(incident: Incident, refitted_at: float | None) -> str:
-    """A model that was fitted after weeks of a fault takes it for usual, and cannot tell if it has ended."""
-    first, last = incident.events[0], incident.events[-1]
-    is_long = last["tick"] - first["tick"] >= (MOST_DAYS - 1) * DAY_S
-    was_learnt = is_long and refitted_at is not None and last["tick"] <= refitted_at < last["tick"] + DAY_S
-    return "learnt" if was_learnt and not family(last["cause"]) else "recovered"
 
 
 def _have_alarms(incidents: Sequence[Incident], alarms: Iterable[tuple[float, str, str]]) -> list[bool]:

@@ -40,6 +40,8 @@ NEXT_STEP = (
     .then(pl.format("See incident {}, which this turned out to be part of.", "merged_into"))
     .when(closed_as="learnt")
     .then(pl.lit("Check these cells: a new model takes this for usual, so it may not have ended."))
+    .when(closed_as="dropped")
+    .then(pl.lit("Check that these cells were retired: a new model lacks them, so it may not have ended."))
     .when(closed_as="withdrawn")
     .then(pl.lit("Nothing: counters or a calendar that came later refute it."))
     .when(severity="info")

@@ -298,6 +298,16 @@ def test_a_dead_site_stays_open_under_a_model_that_knows_it_only_dead(run):
     assert life(run(table(values, range(NOON + 1, NOON + 6)), refit)) == [(1, "outage", "open", None)]
 
 
+@pytest.mark.parametrize(("n_hours_back", "closed_as"), [(0, "dropped"), (2, "recovered")])
+def test_an_outage_has_not_recovered_because_a_new_model_lacks_its_cells(run, n_hours_back, closed_as):
+    values, others = counters([NOON], SITE, kept=0), ~pl.col("cell").is_in([NAMES[cell] for cell in SITE])
+    run(table(values, range(NOON, NOON + 1 + n_hours_back)))
+    refit = cellfield.analyze(table(values, range(HISTORY)).filter(others), **OPTIONS)
+    for hour in range(NOON + 1 + n_hours_back, NOON + 5):
+        result = run(table(values, [hour]).filter(others), refit)
+        assert life(result) == [(1, "outage", "closed", closed_as)]
+
+
 def test_rows_from_the_future_close_nothing(run, monkeypatch):
     monkeypatch.setattr("time.time", lambda: float(np.datetime64(LABELS[NOON], "s").astype(int)))
     values = counters([NOON + 1], SITE, kept=0)
