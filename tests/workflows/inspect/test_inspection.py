@@ -217,6 +217,20 @@ def test_a_success_rate_of_unknown_name_is_bad_when_low(write):
     assert inspect_exports(rows.assign(Onnistuminen=rates)).options["bad"].startswith("Onnistuminen < 9")
 
 
+@pytest.mark.parametrize(
+    ("column", "lowest", "reason"),
+    [
+        ("prb_use", 0.0, "No known row is bad by the usual rule, `prb_use > 0.8`"),
+        ("prb_use", 0.85, "Every known row is bad by the usual rule, `prb_use > 0.8`"),
+        ("occupancy", 0.0, "No KPI with a usual limit"),
+    ],
+)
+def test_a_rule_that_is_not_the_usual_one_comes_with_its_reason(column, lowest, reason):
+    rows = pd.DataFrame({"time": np.arange(120) // 6, "cell": list("ABCDEF") * 20})
+    found = inspect_exports(rows.assign(**{column: lowest + np.random.default_rng(0).uniform(0, 0.1, 120)}))
+    assert found.notes[0].startswith(reason) and 0 < found.observations.bad < 120
+
+
 def test_one_period_is_shown_and_is_no_failure(run, write):
     name = "MeContext=RNC01,ManagedElement=1,RncFunction=1,UtranCell=A"
     status, printed = run("inspect", write(f'time,cell,x\n0,"{name}",10\n', "one.csv"))

@@ -147,7 +147,11 @@ def _find_options(found: Inspection) -> Observations:
         read = guess.read(found.kpis) if rule or guess.options.get("bad") else None
         if read is None or (not rule and read.bad in (0, read.observed)):
             # The command states its rule, and so is refused unless both states occur.
-            guess.options["bad"] = _rule_with_both_states(guess, found.notes)
+            usual, guess.options["bad"] = guess.options.get("bad"), _rule_with_both_states(guess)
+            why = "No KPI with a usual limit was recognised"
+            if read is not None:
+                why = f"{'Every' if read.bad else 'No'} known row is bad by the usual rule, `{usual}`"
+            found.notes.append(f"{why}. The command's rule only marks the worst values of a counter.")
             read = guess.read(found.kpis)
     finally:
         found.options |= {name: value for name in _GUESSED if (value := guess.options.get(name))}
@@ -162,7 +166,7 @@ def _check_size(n_times: int, n_cells: int) -> None:
         raise NothingToFit(f"{counted(n_cells, 'cell')} at {counted(n_times, 'time')}: too little to fit.")
 
 
-def _rule_with_both_states(guess: Recognition, notes: list[str]) -> str:
+def _rule_with_both_states(guess: Recognition) -> str:
     """A rule on the first measure that has some bad states in the first rows."""
     preview = guess.preview
     assert preview is not None
@@ -179,8 +183,6 @@ def _rule_with_both_states(guess: Recognition, notes: list[str]) -> str:
         if rule := threshold_rule(measure, values, is_worse, is_share):
             if "load" in guess.assumed and in_rule(guess.options["load"]) == measure:
                 guess.options["load"] = None
-            if not is_share:
-                notes.append("No KPI passes a usual limit, so the rule only marks a counter's worst tenth.")
             return rule
     if preview.counters and preview.table.sample.height < SAMPLE_ROWS:
         _check_size(*preview.shape_of(measures[0].expression if measures else preview.counters[-1]))

@@ -152,7 +152,8 @@ class Inspection(Result):
         sentence = "Try:"
         if self.observations and (n_times := len(self.observations.times)) < MIN_SNAPSHOTS:
             sentence = (
-                f"A fit takes at least {MIN_SNAPSHOTS} times, not {n_times}. With a longer export, try:"
+                f"Incidents and a headroom take at least {MIN_SNAPSHOTS} times, not {n_times}. "
+                "For the worst cells alone, try:"
             )
         arguments = ["cellfield", "analyze", *map(_as_text, self.kpis)]
         for name, value in self.options.items():
