@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import filelock
+import kpi_world
 import polars as pl
 import pytest
 from made_up import NAMES, OPTIONS, export
@@ -172,6 +173,18 @@ def test_the_headline_quotes_a_clear_incident_before_a_larger_doubtful_one(model
     register = result.log.register.with_columns(clear=~is_regional, traffic=1e9 * is_regional)
     state = replace(result.state, log=replace(result.log, register=register))
     assert "C20 carried" in replace(result, state=state).findings[0].detail
+
+
+def test_the_terminal_lists_only_the_incidents_that_its_verdict_counts(run, tmp_path):
+    cellfield.write_outputs(kpi_world.analysis(), tmp_path)
+    night = kpi_world.HISTORY + 3
+    crowd = kpi_world.counters([night], [4], demand=2.5)
+    kpi_world.table(crowd, [night]).write_csv(tmp_path / "new.csv")
+    status, printed = run(
+        "monitor", tmp_path / "model.cellfield", tmp_path / "new.csv", "--out", tmp_path / "w"
+    )
+    assert status == 0 and "No alarm" in printed and "Incident 1" not in printed
+    assert "1 harmless incident" in printed
 
 
 def test_the_historys_clock_and_decimal_mark_hold_for_each_hour(monitor):

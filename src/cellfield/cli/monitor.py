@@ -119,10 +119,14 @@ def _print_verdict(result: "Watch", page: Path) -> None:
     import polars as pl
 
     from cellfield.cli.terminal import print_line
+    from cellfield.core.wording import counted
+    from cellfield.workflows.alarm_log import HARMS
 
     status, drift = result.findings
     shown = pl.concat([result.alarming_incidents, result.open_incidents, result.incidents])
     shown = shown.unique("incident", keep="first", maintain_order=True)
+    # The verdict does not count the harmless ones, so lines for them would seem to contradict it.
+    shown, n_harmless = shown.filter(HARMS), len(shown.remove(HARMS))
     # The detail of such a verdict is an incident, which gets a line of its own.
     is_brief = status.tone == "attention"
     for note in result.notes * is_brief:
@@ -136,5 +140,7 @@ def _print_verdict(result: "Watch", page: Path) -> None:
         print_line(f"{when}. {incident['explanation']}", label)
     if len(shown) > _INCIDENTS_SHOWN:
         print_line(f"The report has {len(shown) - _INCIDENTS_SHOWN:,} more.")
+    if n_harmless:
+        print_line(f"The report also has {counted(n_harmless, 'harmless incident')}, of severity info.")
     print_line(f"{drift.answer}. {drift.detail}", drift.question)
     print_line(str(page), "Report:")
