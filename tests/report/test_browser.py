@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -13,7 +12,7 @@ from playwright.sync_api import expect
 
 import cellfield
 from cellfield.capacity.starting_point import NO_LOAD
-from cellfield.radio.coverage import raster
+from cellfield.report.figures import incident_timeline
 from cellfield.workflows import cell_summaries, map_marks
 
 COUNT_PIXELS = """(canvas, colour) => {
@@ -60,6 +59,16 @@ def test_the_first_screen_has_four_answers_and_physics_stays_in_the_details(visi
     assert not jargon.search(page.inner_text("main")) and jargon.search(page.text_content("details"))
     tools = set(page.locator(".modebar-btn").evaluate_all("all => all.map((each) => each.dataset.title)"))
     assert len(tools) == 4 and not re.search("share|cloud", " ".join(tools), re.IGNORECASE)
+
+
+def test_the_strip_shades_every_clear_incident_and_not_only_those_with_a_button(visit, analysis, tmp_path):
+    with mock.patch.object(incident_timeline, "_MAX_FEATURED", 0):
+        page = visit(cellfield.write_outputs(analysis, tmp_path))
+    # The shading is narrower than a pixel in places, so any orange counts. The bars are blue-grey.
+    assert page.locator(".track canvas").evaluate("""(strip) => {
+      const {data} = strip.getContext("2d").getImageData(0, 0, strip.width, 1);
+      return data.some((red, at) => at % 4 === 0 && red > data[at + 2] + 40);
+    }""")
 
 
 def test_the_table_sorts_and_pages_through_all_cells(visit, forwarded, analysis):
@@ -228,7 +237,7 @@ def refusal(analysis, tables, folder):
 
 def simulation(analysis, tables, folder):
     scenario = cellfield.preset("lte-macro").with_settings(layout={"rings": 1})
-    with mock.patch("cellfield.workflows.simulate.simulation.raster", partial(raster, pixels=40)):
+    with mock.patch("cellfield.radio.coverage._PIXELS", 40):
         return cellfield.write_simulation(scenario, 2, folder / "run.csv").paths["report"]
 
 

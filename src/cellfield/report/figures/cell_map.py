@@ -24,7 +24,8 @@ _MAX_EDGES = 60_000
 class Mark:
     """Cells that the map can outline. An incident has a `number`, and its first and last time as labels.
 
-    Its text is about the `worst_cells` at its `worst` time. `featured` ones get a button beside the map.
+    Its text is about the `worst_cells` at its `worst` time. `featured` ones get a button beside the map,
+    and `shaded` ones a span above the slider.
     """
 
     title: str
@@ -36,6 +37,7 @@ class Mark:
     end: str | None = None
     worst: str | None = None
     worst_cells: Sequence[str] = ()
+    shaded: bool = False
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ def incident_marks(log: AlarmLog, incidents: pl.DataFrame) -> list[Mark]:
     ]
     featured = notable.unique(maintain_order=True).head(_MAX_FEATURED).to_list()
     moments, marks = log.worst_moments(shown := incidents.head(_MAX_ROWS)), []
+    shaded = featured + shown.filter(_STANDS_OUT)["incident"].head(_MAX_SHADED).to_list()
     for row in shown.iter_rows(named=True):
         number, start, end = row["incident"], row["start"], row["end"]
         # One that was merged or withdrawn has no alarms left.
@@ -56,11 +57,8 @@ def incident_marks(log: AlarmLog, incidents: pl.DataFrame) -> list[Mark]:
             start != end
         )
         text = f"{when}. {row['explanation']}"
-        marks.append(
-            Mark(
-                f"Incident {number}", text, row["cells"], number in featured, number, start, end, time, cells
-            )
-        )
+        facts = number in featured, number, start, end, time, cells, number in shaded
+        marks.append(Mark(f"Incident {number}", text, row["cells"], *facts))
     return sorted(marks, key=lambda mark: featured.index(mark.number) if mark.featured else len(featured))
 
 

@@ -170,7 +170,7 @@ class CellMap {
     );
     this.find(".player").classList.toggle("timed", isTimed);
     player.slider.setAttribute("aria-valuetext", player.when);
-    player.drawStrip(data.marks.filter((mark) => mark.featured || marks.includes(mark)), data.square?.[cell] ?? cell);
+    player.drawStrip(data.marks.filter((mark) => mark.shaded || marks.includes(mark)), data.square?.[cell] ?? cell);
   }
 
   /** Move the timeline's last shape to a time, or hide it. */
