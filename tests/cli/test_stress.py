@@ -177,7 +177,14 @@ def test_a_workbooks_percentages_are_read_as_it_shows_them(tmp_path, form, growt
     assert read_growths(tmp_path / "typed.xlsx", ["A", "B"]) == pytest.approx(dict(table.rows()))
 
 
-def test_a_share_too_small_to_give_is_not_called_about(analysis):
-    outcome = cellfield.stress(analysis, growth=0.1).scenario
-    tiny = replace(outcome, share_before=1e-5, share=1e-4)
-    assert stress_findings._scenario(tiny, 273).answer.startswith("Under 0.1% of the 273 cells")
+def test_bad_cells_are_counted_whole_unless_the_network_is_small(analysis):
+    outcome = replace(cellfield.stress(analysis, growth=0.1).scenario, beyond_seen=False)
+    for before, after, n_cells, answer in [
+        (1e-5, 1e-4, 273, "Hardly any of the 273 cells are bad, as without it"),
+        (0.127, 0.129, 273, "About 35 of the 273 cells are bad, as without it"),
+        (0.001, 0.02, 58, "About 1 of the 58 cells is bad, against 0 without it"),
+        (0.22, 0.32, 5, "About 32% of the 5 cells are bad, against 22% without it"),
+        (0.01, 1e-4, 5, "Under 0.1% of the 5 cells are bad, against 1.0% without it"),
+    ]:
+        changed = replace(outcome, share_before=before, share=after)
+        assert stress_findings._scenario(changed, n_cells).answer == answer

@@ -86,7 +86,7 @@ def test_answers_count_whole_cells_and_agree_with_the_curve(analysis):
     )
     now, then = (round(36 * share) for share in (curve.reference_share, curve.limit))
     assert re.search(f"about {now} of the 36 cells are bad.* makes that {then},", told["headroom"].detail)
-    assert f"there are about {now}." in told["relief"].detail
+    assert f"the network has about {now} bad cells." in told["relief"].detail
 
 
 def test_the_terminal_gives_a_reason_once(capsys):

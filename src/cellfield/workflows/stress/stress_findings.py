@@ -19,6 +19,8 @@ _NAMES_SHOWN = 7
 _NEGLIGIBLE_CELLS = 0.05
 # Less headroom than this is soon gone.
 _LITTLE_HEADROOM = 0.1
+# With fewer cells than this, rounding to whole ones can double a tenth of them, or hide it.
+_FEWEST_TO_COUNT = 20
 
 
 def stress_findings(study: StressAnswers) -> dict[str, Finding]:
@@ -98,8 +100,7 @@ def stress_notes(study: StressAnswers) -> list[str]:
 def _headroom(study: StressAnswers) -> Finding:
     question, curve, n_cells = HEADROOM_QUESTION, study.curve, int(study.basis.counted.sum())
     now, limit, last = _in_cells(n_cells, curve.reference_share, curve.limit, curve.expected[-1])
-    count = "hardly any" if now == "0" else f"about {now}"
-    today = f"In {study.basis.reference.description}, {count} of the {n_cells:,} cells are bad."
+    today = f"In {study.basis.reference.description}, {_bad_cells(now, n_cells)}."
     if curve.limit >= 1:
         return Finding(question, "None: nearly all cells are bad already", today, "attention")
     if curve.reference_share > curve.limit:
@@ -119,9 +120,14 @@ def _headroom(study: StressAnswers) -> Finding:
 
 
 def _in_cells(n_cells: int, *shares: float) -> list[str]:
-    """Shares as whole cells, or as percentages in a network so small that the first two would read alike."""
-    counts = [f"{share * n_cells:,.0f}" for share in shares]
-    return list(map(percent, shares)) if counts[0] == counts[1] else counts
+    """Shares as whole cells, or as percentages in a small network."""
+    return [percent(share) if n_cells < _FEWEST_TO_COUNT else f"{share * n_cells:,.0f}" for share in shares]
+
+
+def _bad_cells(amount: str, n_cells: int) -> str:
+    """A clause on an `amount` from `_in_cells`."""
+    some = "hardly any" if amount in ("0", "0%") else f"about {amount}" if amount[0].isdigit() else amount
+    return f"{some} of the {n_cells:,} cells {'is' if amount == '1' else 'are'} bad"
 
 
 def _about(cells: float, noun: str = "cell") -> str:
@@ -206,10 +212,10 @@ def _relief(study: StressAnswers) -> Finding:
     if not relief_helps(study):
         return Finding(question, "None would help much", f"{action} removes next to no bad cells.")
     all_of_them = chosen.row(-1, named=True)
-    bad = study.curve.reference_share * study.basis.counted.sum()
+    bad = _about(study.curve.reference_share * study.basis.counted.sum(), "bad cell")
     cured = _about(all_of_them["bad_cells"], "bad cell") + _of_them(all_of_them["knock_on"], "elsewhere")
-    detail = f"{action} cures {cured}. In {study.basis.reference.description} there are about {bad:,.0f}"
-    finding = Finding(question, listed(chosen["cell"].to_list(), _NAMES_SHOWN, ANSWER_WIDTH), f"{detail}.")
+    detail = f"{action} cures {cured}. In {study.basis.reference.description} the network has {bad}."
+    finding = Finding(question, listed(chosen["cell"].to_list(), _NAMES_SHOWN, ANSWER_WIDTH), detail)
     return _marked_if_unseen(finding, all_of_them["beyond_seen"])
 
 
@@ -217,9 +223,9 @@ def _scenario(outcome: ScenarioResult, n_cells: int) -> Finding:
     before, after, low, high = _in_cells(
         n_cells, outcome.share_before, outcome.share, outcome.low, outcome.high
     )
-    amount = f"About {after}" if after[0].isdigit() else after.capitalize()
-    answer = f"{amount} of the {n_cells:,} cells are bad, against {before} without it"
-    detail = f"Days differ: on nine in ten, it is {low} to {high}."
+    against = "as" if before == after else f"against {before}"
+    answer = f"{_bad_cells(after, n_cells).capitalize()}, {against} without it"
+    detail = f"On nine days in ten, it is {' to '.join(dict.fromkeys([low, high]))}."
     if outcome.changed < outcome.cells.height and outcome.outside is None:
         detail += " The data show no clear knock-on effects, so cells that keep their load stay as they were."
     elif outcome.outside and abs(outcome.outside) > 0.5:
