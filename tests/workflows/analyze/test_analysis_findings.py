@@ -62,7 +62,7 @@ def test_health_weighs_the_level_and_the_incidents(log, bad, answer):
 
 
 @pytest.mark.parametrize(
-    ("bad", "answer"), [(29, "Not all day: 29% of cells are bad at 20:00"), (19, "Mostly")]
+    ("bad", "answer"), [(16, "Not all day: 16% of cells are bad at 20:00"), (9, "Mostly")]
 )
 def test_quiet_nights_do_not_hide_a_bad_hour_of_every_day(bad, answer):
     hour = np.timedelta64(1, "h")
@@ -100,7 +100,7 @@ def test_the_monitor_tells_when_one_cell_was_bad(kind, cells, words):
 def test_the_card_on_health_dates_its_incident_and_counts_the_others():
     cells = cells_with(1, 2, 3)
     assert (
-        "The largest of 2 incidents: Snapshot 10 to 11."
+        "The largest of 2 clear incidents: Snapshot 10 to 11."
         in health_finding(log_with(rows=[10, 11, 50]), cells).detail
     )
     detail = health_finding(log_with(rows=[10, 98, 99]), cells).detail

@@ -25,6 +25,8 @@ _WIDE_BAND = 0.4
 _PEAK_SHARE = 0.1
 # The share of bad time from which the answer on health mentions it, and from which the answer is no.
 _NOTABLE_SHARE, _UNHEALTHY_SHARE = 0.05, 0.2
+# The share of bad cells at one hour of the day from which the network is not healthy all day.
+_BAD_HOUR_SHARE = 0.1
 _FIX_QUESTION = "What should be fixed first?"
 _TRUST_QUESTION = "How far can this be trusted?"
 # The first words of the answers on trust, from the best to the worst.
@@ -60,7 +62,7 @@ def health_finding(log: AlarmLog, cells: pl.DataFrame, clustered: bool = False) 
         answer = f"No: {level}"
     elif not still_open.is_empty():
         answer = f"Not fully: {counted(len(still_open), 'incident')} still open"
-    elif peak >= _UNHEALTHY_SHARE and not clustered:
+    elif peak >= _BAD_HOUR_SHARE and not clustered:
         answer = f"Not all day: {at_peak}"
     elif not clear.is_empty():
         answer = f"Mostly, but it had {counted(len(clear), 'clear incident')}"
@@ -89,7 +91,7 @@ def _incident_story(log: AlarmLog, told: pl.DataFrame, n_clear: int) -> str:
         ended = n_clear - len(told)
         others = f" Another {ended:,} {'has' if ended == 1 else 'have'} ended." * (ended > 0)
         return f"{_open_since(log, first)}: {what}{others}"
-    which = f"The largest of {n_clear:,} incidents" if n_clear > 1 else "The incident"
+    which = f"The largest of {n_clear:,} clear incidents" if n_clear > 1 else "The one clear incident"
     return f"{which}: {log.clock.span(first['start'], first['end'])}. {what}"
 
 
@@ -110,9 +112,9 @@ def unmonitored_health_finding(cells: pl.DataFrame, reason: str, clustered: bool
 
 def unfitted_findings(reason: str, is_monitored: bool) -> tuple[Finding, Finding]:
     """The answers on trust and on the neighbours' effect, if for this `reason` there is no fit."""
-    basis = "The worst-cell list and the incidents need" if is_monitored else "The worst-cell list needs"
+    detail = f"The worst cells{' and the incidents' * is_monitored} need no such model. {reason}"
     return (
-        Finding(_TRUST_QUESTION, "In part: no model of the states was fitted", f"{reason} {basis} none."),
+        Finding(_TRUST_QUESTION, "In part: no model of the states was fitted", detail),
         Finding(_COUPLING_QUESTION, "The data cannot tell", reason, "unanswered"),
     )
 
