@@ -338,3 +338,9 @@ def test_interference_that_begins_at_two_sites_is_one_incident_unless_they_lie_a
         result = run(table(counters(hours, [0, 28], noise_db=8), [hour]), model)
     assert life(result) == [(number + 1, "interference", "open", None) for number in range(n_incidents)]
     assert sorted(result.open_incidents["cells"].explode()) == [NAMES[0], NAMES[28]]
+
+
+def test_with_sites_alone_an_analysis_joins_interference_that_begins_at_two_sites():
+    values = counters(range(300, 304), [0, 28], noise_db=8)
+    incidents = cellfield.analyze(table(values, range(HISTORY)), **OPTIONS | {"neighbours": None}).incidents
+    assert incidents.filter("clear")["cells"].list.sort().to_list() == [[NAMES[0], NAMES[28]]]

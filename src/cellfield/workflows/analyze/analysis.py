@@ -134,7 +134,8 @@ class Analysis(Result, HoldsModel):
         """The scores with cells by name, and what follows from them; None without a monitor."""
         if self.scores is None:
             return None
-        return AlarmLog.of(self.scores, self.network.names, self.clock.period, self.settings.false_alarm_rate)
+        rate = self.settings.false_alarm_rate
+        return AlarmLog.of(self.scores, self.network.names, self.clock.period, rate, self.network)
 
     @property
     def alarms(self) -> pl.DataFrame:
