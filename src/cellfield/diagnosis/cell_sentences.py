@@ -1,5 +1,7 @@
 """The evidence of the worst-cell list, in words."""
 
+import math
+
 import numpy as np
 
 from cellfield.core.arrays import Floats
@@ -40,18 +42,24 @@ class CellSentences:
         unit: str,
         notable_share: float,
     ) -> None:
-        self._limits, self._overview, self._unit = judge.limits, judge.overview, unit
-        self._n_down, self._hours_down = outages.down.count, outages.hours_down.sum(axis=0)
-        self._n_poor, self._n_own = every.poor.count, own.poor.count
+        # Lists, since a large network has many sentences and NumPy is slow on single numbers.
+        self._n_down, self._hours_down = outages.down.count.tolist(), outages.hours_down.sum(axis=0).tolist()
+        self._n_poor, self._n_own, self._unit = every.poor.count.tolist(), own.poor.count.tolist(), unit
         self._fewest_notable = notable_share * len(history.times)
         # A KPI with one value everywhere measures nothing.
-        self._kpis = {
+        kpis = {
             role: values
             for role, values in own.when_poor.items()
             if role != "availability" and not np.allclose(*_range(judge.overview.kpis[role]), rtol=1e-6)
         }
+        self._kpis = {role: values.tolist() for role, values in kpis.items()}
+        self._is_past = {
+            role: is_past(role, values, judge.limits.get(role, np.nan)).tolist()
+            for role, values in kpis.items()
+        }
+        self._typical = {role: kpi_text(role, judge.overview.typical[role], False) for role in kpis}
         self._has_loads, self._is_busy = history.loads is not None, own.is_poor_when_busy
-        self._poor_load, self._mean_load = own.poor_load, own.mean_load
+        self._poor_load, self._mean_load = own.poor_load.tolist(), own.mean_load.tolist()
         self._typical_load = typical_of(own.mean_load)
 
     def of(self, cell: int, cause: str, count: str) -> str:
@@ -74,13 +82,12 @@ class CellSentences:
 
     def _kpi_facts(self, cell: int, cause: str) -> list[str]:
         """The telling KPIs in a cell's poor snapshots, each beside a typical cell's."""
-        values, typical = {role: each[cell] for role, each in self._kpis.items()}, self._overview.typical
-        past = [role for role in values if is_past(role, values[role], self._limits.get(role, np.nan))]
-        values = {role: values.get(role, np.nan) for role in (*_EVIDENCE[cause], *past)}
+        past = [role for role, each in self._is_past.items() if each[cell]]
+        values = {role: self._kpis[role][cell] for role in (*_EVIDENCE[cause], *past) if role in self._kpis}
         return [
-            f"{kpi_title(role)} {kpi_text(role, value)} (typical {kpi_text(role, typical[role], False)})"
+            f"{kpi_title(role)} {kpi_text(role, value)} (typical {self._typical[role]})"
             for role, value in values.items()
-            if not np.isnan(value)
+            if not math.isnan(value)
         ]
 
 

@@ -1,11 +1,13 @@
 """The hours of the day at which cells are poor, in words."""
 
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 from scipy.special import xlogy
 
 from cellfield.core.arrays import Bools, Floats, Ints
+from cellfield.parallel.threads import map_threads
 
 _LONGEST_SPAN = 18
 _CELLS_AT_ONCE = 1000  # whose counts stay in cache
@@ -18,8 +20,9 @@ _MOST, _TIMES_AS_OFTEN = 2 / 3, 2
 def hours_in_words(poor: Ints, active: Ints) -> list[str]:
     """From (24, N) counts of the poor and the judged snapshots, texts such as `18:00 to 22:00`."""
     if poor.shape[1] > _CELLS_AT_ONCE:
-        runs = (slice(start, start + _CELLS_AT_ONCE) for start in range(0, poor.shape[1], _CELLS_AT_ONCE))
-        return [text for run in runs for text in hours_in_words(poor[:, run], active[:, run])]
+        runs = [slice(start, start + _CELLS_AT_ONCE) for start in range(0, poor.shape[1], _CELLS_AT_ONCE)]
+        texts = map_threads(lambda run: hours_in_words(poor[:, run], active[:, run]), runs)
+        return list(chain.from_iterable(texts))
     first = _clearest_span(poor, active)
     second = _clearest_span(poor * ~first, active * ~first) & ~first
 

@@ -14,6 +14,7 @@ _MOST_INCIDENTS = 0.12
 _NEAR_ZERO = 1e-6
 _NEWTON_STEPS = 12
 _QUADRATURE = hermegauss(31)
+_SETTLED = 1e-11  # a step of the log-odds
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,10 @@ class CountScatter:
         """The inverse of `_field`, by Newton's method. It starts on the side where it cannot overshoot."""
         odds = fields + self.feedback * np.sign(fields)
         for _ in range(_NEWTON_STEPS // 2):
-            odds -= (self._field(odds) - fields) / (1 - self.feedback * (1 - np.tanh(odds / 2) ** 2) / 2)
+            spin = np.tanh(odds / 2)
+            odds -= (step := (odds - self.feedback * spin - fields) / (1 - self.feedback * (1 - spin**2) / 2))
+            if np.abs(step).max(initial=0) < _SETTLED:
+                break
         return np.asarray(odds)
 
     def _laplace(self, bad: Ints | Floats, known: Ints, modelled: Floats) -> tuple[Floats, Floats]:
@@ -101,7 +105,7 @@ class CountScatter:
             odds += (
                 step := ((variance * (bad - known * share) - gap * gain) / (curvature * gain**2)).clip(-1, 1)
             )
-            if np.abs(step).max(initial=0) < 1e-11:
+            if np.abs(step).max(initial=0) < _SETTLED:
                 break
         binomial = bad * log_expit(odds) + (known - bad) * log_expit(-odds)
         return binomial - (self._field(odds) - centre) ** 2 / (2 * variance), curvature

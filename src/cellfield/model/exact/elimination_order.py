@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +29,7 @@ def count_entries(buckets: list[Bucket], n_states: int) -> int:
     return sum(n_states ** (len(bucket.scope) + 1) for bucket in buckets)
 
 
+@lru_cache(maxsize=4)  # A stress test asks about one network for each of its models.
 def find_order(network: Network, n_states: int, entries_per_node: float, pooled: bool) -> list[Bucket]:
     """Buckets in the order of elimination, for the components that fit the budget of table entries.
 

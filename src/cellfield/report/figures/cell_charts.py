@@ -1,6 +1,8 @@
 """What detail.js draws for a chosen cell: a chart for each KPI, from series that are rounded and packed."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import polars as pl
 from cellfield.core.arrays import Floats
 from cellfield.core.kpi_roles import ROLES, kpi_title, watched
 from cellfield.diagnosis.actions import NEXT_STEPS
+from cellfield.parallel.threads import map_threads
 from cellfield.report.figures import charts
 from cellfield.report.pages.rendering import Column, amount_format, packed
 from cellfield.tables.source import Source
@@ -20,6 +23,7 @@ MAX_PAGE_BYTES = 14_000_000
 _OTHER_BYTES = 4_000_000
 # A series keeps the decimals that give it at most so many levels. A band needs fewer, across its width.
 _VALUE_LEVELS, _BAND_LEVELS, _MOST_LEVELS = 2000, 40, 60_000
+_CELLS_AT_ONCE = 128
 
 
 def kpi_columns(cells: pl.DataFrame, source: Source) -> list[Column]:
@@ -96,16 +100,21 @@ def _title(name: str, unit: str) -> str:
 
 
 def _packed_cells(series: CellSeries) -> Iterator[str]:
+    """Each cell's series as text, made a few at a time so that they stay in the processor's cache."""
+    runs = [slice(start, start + _CELLS_AT_ONCE) for start in range(0, len(series.cells), _CELLS_AT_ONCE)]
+    return chain.from_iterable(map_threads(partial(_packed_run, series), runs))
+
+
+def _packed_run(series: CellSeries, cells: slice) -> list[str]:
     """For each cell, its R rows: (R, 2) float64 origins and steps, and then (2, R, T) bytes.
 
     A value is (origin + code) × step, and code 0 is unknown. The bytes are the low and the high halves of
     each code's change plus 128, which compress better than the codes.
     """
     rows = []
-    for name, values in series.values.items():
-        scaled = np.where(np.isfinite(values), values, np.nan) * (
-            100.0 if _unit(name, values) == "%" else 1.0
-        )
+    for name, whole in series.values.items():
+        values = whole[..., cells]
+        scaled = np.where(np.isfinite(values), values, np.nan) * (100 if _unit(name, values) == "%" else 1)
         # A steady value still needs its digits.
         span = np.fmax(_span(scaled[0]), np.fmax.reduce(np.abs(scaled[0])) / 50)
         step = _round_step(span / _VALUE_LEVELS, [1, 10])
@@ -116,11 +125,10 @@ def _packed_cells(series: CellSeries) -> Iterator[str]:
             least = np.fmax(usual / _BAND_LEVELS, _span(np.concatenate(scaled[1:])) / _MOST_LEVELS)
             step = _round_step(np.fmax(least, np.where(span > 0, step, 0)), [1, 2, 5, 10])
             rows += [_coded(end, step) for end in scaled[1:]]
-    rows.append(_coded(series.states, np.ones(len(series.cells))))
+    rows.append(_coded(states := series.states[:, cells], np.ones(states.shape[1])))
     scales, changes = (np.stack(part, axis=1) for part in zip(*rows, strict=True))
-    for own_scales, own in zip(scales, changes, strict=True):
-        halves = np.array([own & 255, own >> 8], np.uint8)
-        yield packed(own_scales.astype("<f8").tobytes() + halves.tobytes())
+    halves = np.stack([changes & 255, changes >> 8], axis=1).astype(np.uint8)
+    return [packed(a.tobytes() + b.tobytes()) for a, b in zip(scales.astype("<f8"), halves, strict=True)]
 
 
 def _span(values: Floats) -> Floats:
@@ -138,5 +146,5 @@ def _coded(values: Floats, step: Floats) -> tuple[Floats, Any]:
     """From (T, C) values, (C, 2) origins and steps, and (C, T) uint16 changes."""
     levels = np.rint(values / step)
     origin = np.nan_to_num(np.fmin.reduce(levels)) - 1
-    codes = np.nan_to_num(levels - origin).astype(np.int32)
+    codes = np.fmax(levels - origin, 0).astype(np.int32)
     return np.column_stack([origin, step]), (np.diff(codes, axis=0, prepend=0) + 128).astype(np.uint16).T

@@ -24,7 +24,7 @@ def cell_rows(files: Any, matcher: Matcher, sites: Sequence[str | None] | None) 
     repeating: set[str] = set()
     for table, frame in matcher.open(files):
         if frame.is_empty():
-            raise InputError(f"There are no rows below the header of {table.name}.")
+            raise table.no_rows()
         if listed := rows_by_cell(table, frame, matcher, sites):
             found.append((table, frame[listed[0]], listed[1]))
             plain = (column for column in frame if not column.dtype.is_nested())

@@ -11,7 +11,7 @@ from cellfield.core.errors import InputError, spelt
 from cellfield.core.wording import counted
 from cellfield.tables.headers import fold, quoted
 from cellfield.tables.parsing.error_codes import ERROR_CODES
-from cellfield.tables.parsing.ids import as_text, trimmed
+from cellfield.tables.parsing.ids import text_column
 from cellfield.tables.parsing.numbers import NumberReader
 from cellfield.tables.table import Table
 from cellfield.tables.vocabulary import header_for, means
@@ -66,7 +66,7 @@ def read_sectors(
             f"The azimuth of {counted(n_unknown, 'cell')} is blank or a code, so it has no direction."
         )
     if header := header_for(table.headers, *_CARRIERS):
-        names = rows.select(trimmed(as_text(header, table))).to_series()
+        names = text_column(header, table, rows)
         if 1 < names.drop_nulls().n_unique() <= min(MAX_CARRIERS, names.count() / 2):
             carriers = names.to_list()
             used.append(header)
@@ -145,8 +145,8 @@ def _unswapped(positions: Floats, metres_per_unit: float, place: str, notes: lis
     distances, mirrored = (np.hypot(*(each - centre).T) for each in (positions, positions[:, ::-1]))
     reach = 3 * np.quantile(distances[is_like], 0.9) + _TOWN_M / metres_per_unit
     # Cairo mirrors Alexandria, so a nearer row is swapped only if it then stands on another cell's mast.
-    masts = set(map(tuple, positions[is_like]))
-    is_on_mast = np.array([(north, east) in masts for east, north in positions])
+    masts = set(map(tuple, positions[is_like].tolist()))
+    is_on_mast = np.array([(north, east) in masts for east, north in positions.tolist()])
     is_far = distances > np.where(is_on_mast, _TOWN_M, _OTHER_REGION_M) / metres_per_unit
     swapped = ~is_like & is_far & (distances > reach) & (mirrored <= reach)
     if not swapped.any():
@@ -175,7 +175,8 @@ def _decimal_degrees(column: pl.Series) -> pl.Series:
 
     if column.dtype != pl.String:
         return column
-    return pl.Series(column.name, [text and plain(text) for text in column], dtype=pl.String)
+    others = column.filter(~column.str.contains(r"^-?[0-9]+\.[0-9]+$")).unique()
+    return column.replace(others, pl.Series(list(map(plain, others)), dtype=pl.String))
 
 
 def _look_like_degrees(positions: Floats) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -37,6 +38,7 @@ class Matcher:
         # The cells' other ids in the cells file, by which a neighbour list may know them.
         self.aliases: list[pl.Series] = []
         self._scratch, self._exports = scratch, observations.inputs
+        self._opened: dict[Any, tuple[Any, list[tuple[Table, pl.DataFrame]]]] = {}
 
     def is_in_order_of_rows(self) -> bool:
         """Whether the export first has its cells in the order of their names. That reads it again."""
@@ -48,10 +50,16 @@ class Matcher:
         names = pl.Series(reader.codes["cell"].texts()).gather(codes).unique(maintain_order=True)
         return tuple(name for name in names if name in self.known) == self.cells
 
-    def open(self, files: Any, ragged: bool = False) -> list[tuple[Table, pl.DataFrame]]:
-        """The files' tables with their rows. Tables that have the same headers become one."""
-        opener = Opener(self._scratch, self._header_score, self.notes, self.source.encoding, ragged=ragged)
-        return read_whole(opener.open(files))
+    def open(self, files: tuple[Any, ...], ragged: bool = False) -> list[tuple[Table, pl.DataFrame]]:
+        """The files' tables with their rows, read once. Tables that have the same headers become one."""
+        # A frame has no hash, so it is known by its identity, which is its own while the frame is kept.
+        key = ragged, *(each if isinstance(each, Path) else id(each) for each in files)
+        if key not in self._opened:
+            opener = Opener(
+                self._scratch, self._header_score, self.notes, self.source.encoding, ragged=ragged
+            )
+            self._opened[key] = files, read_whole(opener.open(files))
+        return self._opened[key][1]
 
     def likelihood(self, header: str) -> int:
         """How strongly a header suggests cell ids, from -1 to 2."""
@@ -160,6 +168,8 @@ def joined_ids(ids: dict[str, pl.Series], parts: Sequence[str]) -> pl.Series:
 def normalise_id(name: str) -> str:
     """An id without the differences that saving it in another program makes. Leading zeros stay."""
     name = unicodedata.normalize("NFKC", name).casefold().removeprefix("'")
+    if not (name[:1].isdigit() or "=" in name or name.endswith((".0", ",0"))):
+        return name  # As most are. No rule below would change it.
     if re.fullmatch(r"\d+([-_:]\d+)+", name):
         # A global id is the operator's codes, the site and the cell: 460:11:479626:1.
         parts = re.split("[-_:]", name)

@@ -103,7 +103,7 @@ def _read_pairs(
     table, frame = _restore_first_row(table, frame, matcher)
     table, frame = _explode_neighbours(*_unpack_relations(table, frame), matcher)
     if frame.is_empty():
-        raise InputError(f"There are no rows below the header of {table.name}.")
+        raise table.no_rows()
     ids = id_columns(table, frame)
     if len(ids) < 2:
         raise InputError(

@@ -16,7 +16,7 @@ from cellfield.network.graph import DEFAULT_NEAREST, Network
 from cellfield.tables.formats.opener import as_tuple
 from cellfield.tables.headers import find
 from cellfield.tables.observations import Observations
-from cellfield.tables.parsing.ids import as_text, is_placeholder, trimmed, without_false_site
+from cellfield.tables.parsing.ids import is_placeholder, text_column, without_false_site
 from cellfield.tables.table import Table
 from cellfield.tables.topology.cell_lists import cell_rows
 from cellfield.tables.topology.coordinates import read_azimuths, read_positions, read_sectors
@@ -46,11 +46,21 @@ def read_network(given: _NetworkArguments) -> tuple[Network, tuple[str, ...]]:
         neighbours_file: or `neighbours`. Paths or frames with a pair of cells in each row, or with a matrix.
         learn: make no edges from the coordinates, which are then only for `cellfield.learn_network`.
     """
-    observations, radius_m, nearest = given.observations, given.radius_m, given.nearest
-    if not isinstance(observations, Observations):
+    if not isinstance(observations := given.observations, Observations):
         raise InputError(f"Expected the result of read_observations, not {type(observations).__name__}.")
-    cells_files = as_tuple(given.cells_file) + as_tuple(given.cells)
-    neighbours_files = as_tuple(given.neighbours_file) + as_tuple(given.neighbours)
+    cells = as_tuple(given.cells_file) + as_tuple(given.cells)
+    neighbours = as_tuple(given.neighbours_file) + as_tuple(given.neighbours)
+    with ExitStack() as scratch:
+        lists = replace(given, cells=cells, neighbours=neighbours)
+        return network_from_lists(observations, lists, Matcher(observations, scratch, []))
+
+
+def network_from_lists(
+    observations: Observations, given: TopologyOptions, matcher: Matcher
+) -> tuple[Network, tuple[str, ...]]:
+    """`read_network`, with a matcher that keeps the lists open for other uses."""
+    radius_m, nearest = given.radius_m, given.nearest
+    cells_files, neighbours_files = as_tuple(given.cells), as_tuple(given.neighbours)
     by_distance = radius_m is not None or nearest is not None
     if not neighbours_files and (given.pair or given.weight or given.strongest):
         raise InputError(
@@ -63,38 +73,35 @@ def read_network(given: _NetworkArguments) -> tuple[Network, tuple[str, ...]]:
         )
     if by_distance and (neighbours_files or not cells_files):
         raise InputError(f"{_RADIUS} and {_NEAREST} need the coordinates in {_CELLS}, and no {_NEIGHBOURS}.")
-    cells, source = observations.cells, observations.source
-    notes: list[str] = []
+    cells, source, notes = observations.cells, observations.source, matcher.notes
     sites, headers = observations.sites, list(observations.columns)
     positions = origin_deg = azimuths = None
     edges: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
-    with ExitStack() as scratch:
-        matcher = Matcher(observations, scratch, notes)
-        if cells_files:
-            table, rows = cell_rows(cells_files, matcher, sites)
-            positions, origin_deg = read_positions(table, rows, source.decimal, notes, _CELLS)
-            try:
-                azimuths = None if positions is None else read_azimuths(table, rows, source.decimal)
-            except InputError as error:
-                # Unreadable azimuths are an error only where they choose neighbours, in `read_sectors`.
-                notes.append(f"The map shows no azimuths. {spelt(error.template)}")
-            sites = sites or _sites_in_list(table, rows, source.site)
-            headers += table.headers
-            if positions is None and (by_distance or (not source.site and not neighbours_files)):
-                raise InputError(
-                    f"{_CELLS}: {table.name} has no coordinates among {examples(table.headers, 12)}. Name "
-                    f"them longitude and latitude, or x and y in metres, or give its site column as {_SITE}."
-                )
-        if source.site and sites is None:
-            hint = nearest_choice(source.site, headers)
-            raise InputError(f'{_SITE}: there is no column "{source.site}". {hint}')
-        if neighbours_files:
-            listed = read_neighbours(neighbours_files, matcher, given.pair, given.weight, given.strongest)
-            edges.append(listed)
-        elif positions is not None and not given.learn:
-            uses_sectors = nearest or not radius_m
-            sectors = read_sectors(table, rows, source.decimal, notes) if uses_sectors else (None, None)
-            edges.append(_edges_by_distance(positions, sectors, radius_m, nearest, notes))
+    if cells_files:
+        table, rows = cell_rows(cells_files, matcher, sites)
+        positions, origin_deg = read_positions(table, rows, source.decimal, notes, _CELLS)
+        try:
+            azimuths = None if positions is None else read_azimuths(table, rows, source.decimal)
+        except InputError as error:
+            # Unreadable azimuths are an error only where they choose neighbours, in `read_sectors`.
+            notes.append(f"The map shows no azimuths. {spelt(error.template)}")
+        sites = sites or _sites_in_list(table, rows, source.site)
+        headers += table.headers
+        if positions is None and (by_distance or (not source.site and not neighbours_files)):
+            raise InputError(
+                f"{_CELLS}: {table.name} has no coordinates among {examples(table.headers, 12)}. Name "
+                f"them longitude and latitude, or x and y in metres, or give its site column as {_SITE}."
+            )
+    if source.site and sites is None:
+        hint = nearest_choice(source.site, headers)
+        raise InputError(f'{_SITE}: there is no column "{source.site}". {hint}')
+    if neighbours_files:
+        listed = read_neighbours(neighbours_files, matcher, given.pair, given.weight, given.strongest)
+        edges.append(listed)
+    elif positions is not None and not given.learn:
+        uses_sectors = nearest or not radius_m
+        sectors = read_sectors(table, rows, source.decimal, notes) if uses_sectors else (None, None)
+        edges.append(_edges_by_distance(positions, sectors, radius_m, nearest, notes))
     if sites is not None:
         sites = without_false_site(sites, notes)
         try:
@@ -113,7 +120,7 @@ def _sites_in_list(table: Table, rows: pl.DataFrame, site: str | None) -> tuple[
     header = site and find(site, table.headers)
     if not header:
         return None
-    names = rows.select(trimmed(as_text(header, table)).fill_null("")).to_series()
+    names = text_column(header, table, rows).fill_null("")
     return tuple(None if is_placeholder(name) else name for name in names)
 
 

@@ -1,5 +1,6 @@
 """From exports to an analysis."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,7 +26,8 @@ from cellfield.network.graph import Network
 from cellfield.parallel.slabs import Slabs
 from cellfield.parallel.threads import one_blas_thread
 from cellfield.tables.observations import Observations
-from cellfield.tables.topology.read_network import read_network
+from cellfield.tables.topology.id_columns import Matcher
+from cellfield.tables.topology.read_network import network_from_lists
 from cellfield.workflows.analyze.analysis import Analysis
 from cellfield.workflows.analyze.assumptions import read_exports
 from cellfield.workflows.analyze.default_stress import stress_with_defaults
@@ -85,18 +87,10 @@ class _AnalysisSteps:
 
     def __init__(self, settings: Settings, observations: Observations, step: StepProgress) -> None:
         self.settings, self.observations, self._step = settings, observations, step
-        self._network, network_notes = read_network(
-            observations,
-            cells_file=settings.cells,
-            neighbours_file=settings.neighbours,
-            radius_m=settings.radius_m,
-            nearest=settings.nearest,
-            pair=settings.pair,
-            weight=settings.weight,
-            strongest=settings.strongest,
-            learn=settings.learn,
-        )
-        measured = measure_network(observations, self._network, settings)
+        with ExitStack() as scratch:
+            matcher = Matcher(observations, scratch, [])
+            self._network, network_notes = network_from_lists(observations, settings, matcher)
+            measured = measure_network(observations, self._network, settings, matcher)
         times, names, sites = observations.times, self._network.names, observations.sites
         clock = Clock(times, observations.period)
         entries = read_calendar(

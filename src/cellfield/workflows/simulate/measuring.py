@@ -1,7 +1,7 @@
 """Gathering from an analysis what a fit of the simulator needs."""
 
 import re
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,10 @@ from cellfield.radio.fit.measured import CELL_COLUMNS, MeasuredNetwork, ratio_of
 from cellfield.tables.formats.opener import as_tuple
 from cellfield.tables.headers import find
 from cellfield.tables.observations import Observations
-from cellfield.tables.parsing.ids import as_text, trimmed
+from cellfield.tables.parsing.ids import text_column
 from cellfield.tables.source import Source
 from cellfield.tables.table import Table
-from cellfield.tables.topology.cell_lists import cell_rows, rows_by_cell
+from cellfield.tables.topology.cell_lists import rows_by_cell
 from cellfield.tables.topology.coordinates import projected, read_positions, unprojected
 from cellfield.tables.topology.id_columns import Matcher
 from cellfield.tables.topology.neighbour_lists import read_handovers
@@ -46,21 +46,22 @@ _POSSIBLE = {
 }
 
 
-def measure_network(read: Observations, network: Network, lists: TopologyOptions) -> MeasuredNetwork | None:
-    """None without a load. An odd cells file gets only a note, since the analysis needs none of this."""
+def measure_network(
+    read: Observations, network: Network, lists: TopologyOptions, matcher: Matcher
+) -> MeasuredNetwork | None:
+    """None without a load. An odd cells file gets only a note, since the analysis needs none of this.
+
+    The `matcher` is the one that read the network, and so knows the cells' other ids.
+    """
     if read.load_slabs is None:
         return None
     notes: list[str] = []
     cells = _known_cells(network, read.sites)
     handovers: Floats = np.empty((0, 3))
-    with ExitStack() as scratch:
-        matcher = Matcher(read, scratch, [])
-        if files := as_tuple(lists.cells):
-            cells = _with_equipment(cells, files, matcher, read, network, notes)
-        if files := as_tuple(lists.neighbours):
-            if lists.cells:  # This tells the matcher the cells' other ids.
-                cell_rows(as_tuple(lists.cells), matcher, read.sites)
-            handovers = read_handovers(files, matcher, lists.pair, lists.weight)
+    if files := as_tuple(lists.cells):
+        cells = _with_equipment(cells, files, matcher, read, network, notes)
+    if files := as_tuple(lists.neighbours):
+        handovers = read_handovers(files, matcher, lists.pair, lists.weight)
     rows, is_held_out = _sampled_rows(read, can_fit=network.positions_m is not None)
     loads = read.load_slabs.take(rows)
     kpis = {
@@ -179,7 +180,7 @@ def _listed(table: Table, frame: pl.DataFrame, network: Network, notes: list[str
         notes.append(f"Heights, tilts, powers and carriers were not read from {spelt(error.template)}")
         listed = pl.DataFrame({"site_alias": [None] * len(frame)})
     if header := id_header(table, frame):
-        listed = listed.with_columns(alias=frame.select(trimmed(as_text(header, table))).to_series())
+        listed = listed.with_columns(alias=text_column(header, table, frame))
     with suppress(InputError):  # The rows of other cells may hold anything.
         positions_m, origin_deg = read_positions(table, frame, None, [], "")
         if positions_m is not None and (origin_deg is None) == (network.origin_deg is None):
