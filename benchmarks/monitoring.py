@@ -1,6 +1,6 @@
 """What the monitor finds and how often it is wrong, beside the usual detectors.
 
-Usage: python benchmarks/monitoring.py [power | false-alarms | history | slow | real]... [SEEDS]
+Usage: python benchmarks/monitoring.py [power | false-alarms | history | slow | real]... [SEED]...
 
 `real` reads the folder that CELLFIELD_DATA names.
 """
@@ -285,6 +285,6 @@ if __name__ == "__main__":
         "slow": slow,
         "real": real,
     }
-    count = next((int(word) for word in sys.argv[1:] if word.isdigit()), 3)
+    seeds = [int(word) for word in sys.argv[1:] if word.isdigit()] or range(FIRST_SEED, FIRST_SEED + 3)
     for name in [word for word in sys.argv[1:] if not word.isdigit()] or studies:
-        studies[name](range(FIRST_SEED, FIRST_SEED + count))
+        studies[name](seeds)

@@ -1,6 +1,5 @@
 """The back-test of a headroom: fit to the quieter snapshots, and predict the busiest."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -17,10 +16,10 @@ from cellfield.capacity.kpi_model import Shape
 from cellfield.capacity.load_history import LoadHistory
 from cellfield.capacity.simulated_hours import state_chances
 from cellfield.core.arrays import Bools, Floats, Ints
-from cellfield.core.errors import CellfieldWarning, InputError
+from cellfield.core.errors import InputError
 from cellfield.core.limits import Limit, LimitRule, limits_in
 from cellfield.estimation.cross_validation import MIN_SNAPSHOTS
-from cellfield.estimation.fitting import fit
+from cellfield.estimation.fitting import fit_checked
 from cellfield.expectation.scales import LOAD
 
 # The KPIs, with PRB use of some shape; or the Ising model of the states.
@@ -168,12 +167,13 @@ def _fitted(
     if method != "states":
         kpis = fit_kpi_model(quiet, rule, method)
         return lambda loads: kpis.chances(kpis.drivers(loads, hours[None]), hours[None])
-    with warnings.catch_warnings(action="ignore", category=CellfieldWarning):
-        try:
-            states = np.where(quiet.bad < 0, np.float32(np.nan), quiet.bad).T
-            model = fit(quiet.network, states, quiet.loads.T, method="pseudo", seed=seed).model
-        except InputError:
-            return None
+    states, ignored = np.where(quiet.bad < 0, np.float32(np.nan), quiet.bad).T, lambda _: None
+    try:
+        model = fit_checked(
+            quiet.network, states, quiet.loads.T, None, "auto", "pseudo", seed, ignored, ignored
+        ).model
+    except InputError:
+        return None
     return lambda loads: state_chances(model, loads)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from os import PathLike
@@ -99,3 +100,8 @@ def as_path(given: Any, name: str = "path") -> Path:
     if not isinstance(given, str | PathLike):
         raise InputError(f"{option(name)} must be a file's path, not {given!r:.80}.")
     return Path(given).expanduser()
+
+
+def warn_user(message: str) -> None:
+    """Issue a `CellfieldWarning`, as from the line that called this function's caller."""
+    warnings.warn(message, CellfieldWarning, stacklevel=3)

@@ -1,13 +1,13 @@
 """`fit`: from a network, states and loads to a model."""
 
-import warnings
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cellfield.core.arrays import Ints
-from cellfield.core.errors import CellfieldWarning, InputError, check_choice
+from cellfield.core.errors import InputError, check_choice, warn_user
 from cellfield.core.options import checks_arguments
 from cellfield.core.progress import Progress, checked_progress
 from cellfield.estimation.cross_validation import MIN_SNAPSHOTS
@@ -63,9 +63,24 @@ def fit(
     """
     check_choice("structure", structure, "auto", *STRUCTURES)
     check_choice("method", method, "auto", "pseudo", "full")
-    seed, progress = checked_seed(seed), checked_progress(progress)
-    numbering = Numbering.of(as_network(network))
-    history, values, order = checked_history(numbering, states, loads, times, structure == "auto")
+    choices = structure, method, checked_seed(seed), checked_progress(progress)
+    return fit_checked(as_network(network), states, loads, times, *choices, warn_user)
+
+
+def fit_checked(
+    network: Network,
+    states: ArrayLike | Slabs,
+    loads: ArrayLike | Slabs | None,
+    times: ArrayLike | None,
+    structure: str,
+    method: str,
+    seed: int,
+    progress: Progress,
+    warn: Callable[[str], None],
+) -> Fit:
+    """`fit`, with its choices checked. It tells `warn` its doubts, which a thread cannot filter."""
+    numbering = Numbering.of(network)
+    history, values, order = checked_history(numbering, states, loads, times, structure == "auto", warn)
     draw_initial_states(history, seed)
 
     trials: tuple[Trial, ...] = ()
@@ -77,14 +92,14 @@ def fit(
         )
     full = None
     if cause := separation(solution):
-        warnings.warn(cause, CellfieldWarning, stacklevel=2)
+        warn(cause)
     elif method != "pseudo" and (cause := too_few_events(solution)):
         if method == "full":
-            warnings.warn(f"{cause} The fit is by pseudo-likelihood.", CellfieldWarning, stacklevel=2)
+            warn(f"{cause} The fit is by pseudo-likelihood.")
     elif method == "auto":
         full = full_if_worthwhile(solution, seed)
     elif method == "full" and solution.has_shock:
-        warnings.warn(_SHOCK_KEEPS_PSEUDO, CellfieldWarning, stacklevel=2)
+        warn(_SHOCK_KEEPS_PSEUDO)
     elif method == "full":
         full = maximise(solution, seed)
     progress(1.0)
@@ -97,6 +112,7 @@ def checked_history(
     loads: ArrayLike | Slabs | None,
     times: ArrayLike | None,
     holds_out: bool,
+    warn: Callable[[str], None] = warn_user,
 ) -> tuple[History, Slabs | None, Ints]:
     """The history in order of time, its (T, N) loads, and the user's row for each of its snapshots.
 
@@ -106,7 +122,7 @@ def checked_history(
     if values is not None:
         values, dropped = drop_wild_loads(values)
         if dropped:
-            warnings.warn(dropped, CellfieldWarning, stacklevel=3)
+            warn(dropped)
     history = History.build(numbering.network, labels, values, numbering.nodes)
     if not history.n_scored:
         raise InputError("No cell has both a known state and a known load in any snapshot.")

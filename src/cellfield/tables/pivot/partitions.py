@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from cellfield.core.arrays import Bools, Ints
 from cellfield.core.errors import InputError
+from cellfield.parallel.threads import made_ahead
 from cellfield.tables.headers import fold
 from cellfield.tables.observations import is_known
 from cellfield.tables.parsing.numbers import NumberReader
@@ -152,7 +153,7 @@ class _PartitionReader:
             origin = Origin(
                 key, table.name, rows.state_inputs, text_positions, table.saved_s, table.is_merged
             )
-            for frame in rows:
+            for frame in made_ahead(iter(rows)):
                 time, cell = (_narrowed(frame[name].to_numpy()) for name in ("time", "cell"))
                 if "site" in frame.columns:
                     sites.add(cell, frame["site"].to_numpy())

@@ -14,7 +14,7 @@ from cellfield.capacity.refusal import Refusal
 from cellfield.core.arrays import Bools
 from cellfield.core.errors import spelt
 from cellfield.core.options import takes
-from cellfield.core.progress import StepProgress
+from cellfield.core.progress import Progress, StepProgress
 from cellfield.estimation.fit_result import Fit
 from cellfield.estimation.fitting import fit
 from cellfield.estimation.structure_learning import learn_network
@@ -23,6 +23,7 @@ from cellfield.monitoring.lasting_faults import lasting_faults
 from cellfield.monitoring.monitor import Monitor
 from cellfield.monitoring.periods import Period, covered
 from cellfield.network.graph import Network
+from cellfield.parallel.background import Background
 from cellfield.parallel.slabs import Slabs
 from cellfield.parallel.threads import one_blas_thread
 from cellfield.tables.observations import Observations
@@ -124,7 +125,9 @@ class _AnalysisSteps:
         """With incidents too. A network that was never bad also has a distance to its limits."""
         plain = self.unmonitored(reason)
         monitor, scores = self._monitored(plain.model)
-        stress, predictor = self._stressed(plain.model, self._no_rows)
+        stress, predictor = self._stressed(
+            plain.model, self._no_rows, partial(self._step, "Raising the load")
+        )
         if self.observations.bad or isinstance(stress, Refusal):
             stress = plain.stress
         return replace(plain, monitor=monitor, scores=scores, stress=stress, predictor=predictor)
@@ -134,16 +137,22 @@ class _AnalysisSteps:
         network, notes = self._network, self._notes
         if self.settings.learns_neighbours:
             network, notes = self._with_learnt_edges(), (*notes, LEARNT_NOTE)
-        fitted = self._fit(network, self._no_rows)
-        monitor, scores = self._monitored(fitted.model)
-        if (left_out := _incident_rows(scores)).any():
-            del fitted, monitor  # The first fit holds a copy of the history.
-            fitted = self._fit(network, left_out, " again")
-            monitor, scores = self._monitored(fitted.model, " again")
-        self._step("Checking the fit", 0)
-        _ = fitted.notes  # The intervals and the check are computed when first asked for.
+        analysis = self._fitted_without(network, self._no_rows)
+        if not isinstance(analysis, Analysis):
+            analysis = self._fitted_without(network, analysis)
+        assert isinstance(analysis, Analysis)
+        return replace(analysis, input_notes=notes + analysis.input_notes)
 
-        stress, predictor = self._stressed(fitted, left_out)
+    def _fitted_without(self, network: Network, left_out: Bools) -> Analysis | Bools:
+        """The analysis; or, if nothing is `left_out` yet and something should be, those (T,) snapshots."""
+        again = " again" * bool(left_out.any())
+        fitted = self._fit(network, left_out, again)
+        # A second fit is seldom needed, so the stress test does not wait to hear of that.
+        with Background(partial(self._stressed, fitted, left_out)) as stressing:
+            monitor, scores = self._monitored(fitted.model, again)
+            if not again and (biasing := _incident_rows(scores)).any():
+                return biasing
+            stress, predictor = stressing.result(partial(self._step, "Raising the load"))
         if isinstance(stress, Refusal) and stress.rule_may_help:
             stress = replace(stress, reason=f"{stress.reason} {spelt(rule_to_try(self.observations))}")
         return self._result(
@@ -154,7 +163,7 @@ class _AnalysisSteps:
             monitor=monitor,
             scores=scores,
             stress=stress,
-            input_notes=notes + unwatched_notes(self.observations, monitor),
+            input_notes=unwatched_notes(self.observations, monitor),
             predictor=predictor,
         )
 
@@ -187,9 +196,12 @@ class _AnalysisSteps:
         )
         return monitor, monitor.score(*series, kpis=kpis, calendar=self._calendar)
 
-    def _stressed(self, source: Fit | Model, left_out: Bools) -> tuple[Stress | Refusal, Predictor | None]:
-        raising = partial(self._step, "Raising the load")
-        return stress_with_defaults(self.usual, source, left_out, self.settings, raising)
+    def _stressed(
+        self, source: Fit | Model, left_out: Bools, progress: Progress
+    ) -> tuple[Stress | Refusal, Predictor | None]:
+        if isinstance(source, Fit):
+            _ = source.notes  # The intervals and the check are computed when first asked for.
+        return stress_with_defaults(self.usual, source, left_out, self.settings, progress)
 
 
 def _without(observations: Observations, periods: list[Period]) -> Observations:
