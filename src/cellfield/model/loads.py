@@ -54,7 +54,8 @@ def fill_unknown(loads: Floats, typical_load: Floats | None) -> Floats:
     if np.isinf(loads).any():
         raise InputError("Some loads are infinite. Use NaN for a load that is unknown.")
     filled = loads if typical_load is None else np.where(np.isnan(loads), typical_load, loads)
-    unknown = np.isnan(filled)
+    if not (unknown := np.isnan(filled)).any():
+        return filled
     if unknown.all(axis=1).any():
         raise InputError("A snapshot has no known load. Leave it out, or give the model a typical_load.")
     return np.where(unknown, np.nanmean(filled, axis=1, keepdims=True), filled)

@@ -121,9 +121,8 @@ class Baseline:
         per_node = {}
         for name, layout in _LAYOUTS.items():
             if layout.per_node:
-                per_node[name] = self.effects.get(
-                    name, np.zeros((layout.classes, len(self.pivot)), np.float32)
-                )
+                shape = layout.classes, len(self.pivot)
+                per_node[name] = self.effects[name] if name in self.effects else np.zeros(shape, np.float32)
             elif name in self.effects:
                 by_hour[int(layout.slope)] += self.effects[name][layout.class_of(np.arange(168)), 0]
         return _Tables(self.pivot, by_hour, **per_node)

@@ -115,19 +115,36 @@ class Monitor:
             progress: called with the share of the work that is done.
         """
         history, _ = SnapshotSlabs.checked(self.model, states, loads, times, kpis)
+        self._learn(history, left_out, checked_progress(progress))
+        return self
+
+    @one_blas_thread()
+    def calibrate_and_score(
+        self, history: SnapshotSlabs, left_out: Sequence[Period], calendar: Calendar, advance: Progress
+    ) -> pl.DataFrame:
+        """`calibrate` and then `score` on one history, which share their belief propagation."""
+        log_odds = self._learn(history, left_out, lambda share: advance(0.7 * share))
+        history = history.with_calendar(calendar)
+        log_odds = log_odds.map(self._null_model.corrected, history.slabs)
+        return self._scores(history, log_odds, self.blank_memory())[0]
+
+    def _learn(
+        self, history: SnapshotSlabs, left_out: Sequence[Period] | None, advance: Progress
+    ) -> Partitions[Floats]:
+        """The work of `calibrate`. Returns the model's log-odds for the history, without corrections."""
         if history.slabs.total(lambda slab: np.count_nonzero(slab.known.any(axis=1))) < _MIN_HISTORY:
             raise InputError(f"Calibration takes at least {_MIN_HISTORY} snapshots with known states.")
-        advance, model = checked_progress(progress), self._unshocked
-        times, labels, expectation = history.timeline.times, cast(Slabs, history.labels), None
+        model, times, labels = self._unshocked, history.timeline.times, cast(Slabs, history.labels)
         if left_out is None:
             left_out = lasting_faults(times, labels, history.loads, history.kpis, [])
         history = history.with_calendar(Calendar(excused=left_out))
-        log_odds, rates = history.slabs.map(lambda slab: slab.log_odds(model)), AbsenceRates.fit(history)
+        rates, expectation = AbsenceRates.fit(history), None
         if watched(history.kpis):
             mask = replace(labels, partitions=history.slabs.map(lambda slab: slab.excused), base=None)
             expectation = fit_expectation(
                 model.network, times, history.loads, history.kpis, mask if left_out else None
             )
+        log_odds = history.slabs.map(lambda slab: slab.log_odds(model))
         history = history.map(partial(_without_absent, rates, expectation))
         kpi_scan = KpiScan(expectation, model.network) if expectation else None
         advance(0.2)
@@ -153,7 +170,7 @@ class Monitor:
                 self._learn_tails(null_model, history, held_out, expectation, None)
         self._fitted, self.expectation = null_model, expectation and expectation.without_folds()
         vars(self).pop("_kpi_scan", None)
-        return self
+        return log_odds
 
     def _learn_tails(
         self,
@@ -234,6 +251,13 @@ class Monitor:
         if len(memory.slow) != len(null_model.novelty) or len(null_model.inflation) != n_windows:
             raise InputError("This monitor was calibrated on another network. Calibrate it again.")
         log_odds = series.slabs.map(lambda slab: null_model.corrected(slab.log_odds(model), slab))
+        return self._scores(series, log_odds, memory)
+
+    def _scores(
+        self, series: SnapshotSlabs, log_odds: Partitions[Floats], memory: Memory
+    ) -> tuple[pl.DataFrame, Memory]:
+        """The table of `score` and the memory after it, from corrected log-odds."""
+        null_model = self._null_model
         series = series.map(partial(_without_absent, null_model.absence_rates, self.expectation))
         thresholds = Thresholds(null_model.tails, self.false_alarm_rate)
         detector = Detector(self._scan, null_model, thresholds, self.expectation, self._kpi_scan)

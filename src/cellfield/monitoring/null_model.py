@@ -103,7 +103,7 @@ class NullModel:
             fitted.baselines.append(baseline)
             fitted.scatters.append(CountScatter.fit(*np.concatenate(list(totals), axis=1)[:, used]))
             by_step.append(corrected)
-        held_out = by_step[0].map(lambda *steps: np.stack(steps), *by_step[1:])
+        held_out = by_step[0].map(_stacked, *by_step[1:])
         del training, corrected, by_step
         fitted.shock = _shock_variance(scan.network, history, held_out, used)
 
@@ -144,8 +144,8 @@ class NullModel:
     def corrected(self, log_odds: Floats, slab: Snapshots) -> Floats:
         """(q - 1, T, N) log-odds after the baselines' corrections."""
         pairs = zip(self.baselines, log_odds, strict=True)
-        return np.stack(
-            [by_day(partial(each.apply, own), slab.week_hours, slab.on_holiday) for each, own in pairs]
+        return _stacked(
+            *(by_day(partial(each.apply, own), slab.week_hours, slab.on_holiday) for each, own in pairs)
         )
 
     def predictions(self, snapshots: Snapshots, log_odds: Floats) -> Iterator[NullPrediction]:
@@ -223,6 +223,11 @@ class _ExcessMoments:
         # A level that lasts a day hardly shows at lag one. Longer lags are noisy, so all series are pooled.
         lasting = max(float(np.median(with_past)), 0)
         return np.asarray(np.minimum((1 - correlation) / (1 + correlation), 1 / (1 + 2 * lasting)))
+
+
+def _stacked(*steps: Floats) -> Floats:
+    """`np.stack`, without its copy where there are two states and so one step."""
+    return steps[0][None] if len(steps) == 1 else np.stack(steps)
 
 
 def _training_slab(step: int, slab: Snapshots, log_odds: Floats, ordinary: Bools) -> TrainingSlab:

@@ -22,6 +22,7 @@ from cellfield.model.model import Model
 from cellfield.monitoring.lasting_faults import lasting_faults
 from cellfield.monitoring.monitor import Monitor
 from cellfield.monitoring.periods import Period, covered
+from cellfield.monitoring.snapshots import SnapshotSlabs
 from cellfield.network.graph import Network
 from cellfield.parallel.background import Background
 from cellfield.parallel.slabs import Slabs
@@ -189,19 +190,19 @@ class _AnalysisSteps:
         """A monitor that has learnt from the history, and its scores of that history."""
         looking, history = partial(self._step, f"Looking for incidents{again}"), self.observations
         looking(0)
-        series, kpis = (history.label_slabs, history.load_slabs, history.times), history.kpi_slabs
+        series = history.label_slabs, history.load_slabs, history.times, history.kpi_slabs
+        snapshots, _ = SnapshotSlabs.checked(model, *series)  # Observations are in order of time already.
         monitor = Monitor(model, self.settings.false_alarm_rate)
-        monitor.calibrate(
-            *series, kpis=kpis, left_out=self._unusual, progress=lambda share: looking(0.7 * share)
-        )
-        return monitor, monitor.score(*series, kpis=kpis, calendar=self._calendar)
+        return monitor, monitor.calibrate_and_score(snapshots, self._unusual, self._calendar, looking)
 
     def _stressed(
         self, source: Fit | Model, left_out: Bools, progress: Progress
     ) -> tuple[Stress | Refusal, Predictor | None]:
         if isinstance(source, Fit):
             _ = source.notes  # The intervals and the check are computed when first asked for.
-        return stress_with_defaults(self.usual, source, left_out, self.settings, progress)
+        stress, predictor = stress_with_defaults(self.usual, source, left_out, self.settings, progress)
+        _ = predictor and predictor.headrooms  # Likewise, and here it keeps nothing else waiting.
+        return stress, predictor
 
 
 def _without(observations: Observations, periods: list[Period]) -> Observations:
