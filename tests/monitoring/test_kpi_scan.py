@@ -7,7 +7,7 @@ import pytest
 from kpi_world import analysis
 from scipy.stats import multivariate_t
 
-from cellfield.monitoring.kpi_scan import KpiScan
+from cellfield.monitoring.kpi_scan import SITE_CHANCE, KpiScan
 
 
 @pytest.fixture(scope="module")
@@ -69,3 +69,35 @@ def test_an_improvement_is_no_evidence_of_a_fault(expectation):
         if signature.cause not in ("", "outage"):
             shift = (shifts_of(signature.effects, expectation.names)[:, None] * gains).astype(np.float32)
             assert scan.log_ratios(-shift, gains)[0, lane] < 0 < scan.log_ratios(shift, gains)[0, lane]
+
+
+@pytest.mark.parametrize("n_signatures", [3, 8, 9, None])
+def test_windows_equal_the_mixture_written_out(expectation, n_signatures, monkeypatch):
+    network, rng = analysis().monitor.model.network, np.random.default_rng(2)
+    signatures = KpiScan(expectation, network).signatures[:n_signatures]
+    monkeypatch.setattr("cellfield.monitoring.kpi_scan.signatures_for", lambda *_: signatures)
+    scan, count = KpiScan(expectation, network), len(signatures)
+    latest, carried = rng.normal(-1, 3, (2, network.n_nodes, scan.width)).astype(np.float32)
+    now = latest[:, :count].astype(float)
+    ratios = np.stack([now, now + np.minimum(carried[:, :count], 2 * now.clip(0) + 1)])
+    pairs = scan.with_earlier(latest, carried, np.ones(scan.width, np.float32))
+    np.testing.assert_allclose(scan.unpaired(pairs), ratios, atol=1e-5)
+
+    def mixed(members, chance):
+        return members @ np.log1p(chance * np.expm1(ratios))
+
+    around = mixed(network.matrix.toarray(), scan.neighbour_chance)
+    support = np.where(ratios < around[..., 1:2], ratios.clip(0), around[..., 1:2])
+    alone = ratios + support * [each.sheds_load for each in signatures]
+    by_kind = np.stack([alone, ratios + around, mixed(scan.sites[:, None] == scan.sites, SITE_CHANCE)])
+    places = [network.n_nodes, network.n_nodes, len(set(scan.sites))]
+    priors = np.array([each.weights for each in signatures]) / places / 2
+    by_kind += np.where(priors > 0, np.log(priors + 1e-300), -1e4).T[:, None, None]
+    best = by_kind.max(axis=(0, 1))
+    limits = np.quantile(best, 0.95, axis=0) + 0.01
+    found = scan.windows(pairs, limits)
+    assert found.centres.tolist() == np.flatnonzero((best > limits).any(axis=1)).tolist() != []
+    np.testing.assert_allclose(found.highest, best.max(axis=0), atol=0.01)
+    np.testing.assert_allclose(found.evidence, best[found.centres], atol=0.01)
+    chosen = by_kind[found.kinds, found.began_earlier.astype(int), found.centres[:, None], np.arange(count)]
+    np.testing.assert_allclose(chosen, best[found.centres], atol=0.01)

@@ -61,9 +61,7 @@ class KpiTest:
     ) -> None:
         self._expectation, self._scan, self._thresholds, self._memory = expectation, scan, thresholds, memory
         self._network, self._has_load = scan.network, LOAD in expectation.names
-        self._causes = np.array(
-            [each.cause for each in scan.signatures] + [""] * (scan.width - len(scan.signatures))
-        )
+        self._causes = np.array([each.cause for each in scan.signatures])
         self._lanes = {
             cause: self._causes == cause for cause in dict.fromkeys(self._causes.tolist()) if cause
         }
@@ -73,7 +71,7 @@ class KpiTest:
         for lane, signature in enumerate(scan.signatures):
             if signature.kpi in expectation.names:
                 self._independence[lane] -= lingering[expectation.names.index(signature.kpi)]
-        self._limits = np.full(scan.width, np.inf, np.float32)
+        self._limits = np.full(len(scan.signatures), np.inf, np.float32)
         for cause, lanes in self._lanes.items():
             self._limits[lanes] = thresholds.limit(f"kpi.{cause}") - _OFFSET
 
@@ -112,7 +110,8 @@ class KpiTest:
         latest[:, 0] = self._silence_ratios(now, innovations, retired)
         if periods >= 1.5:
             memory.carried[:] = -1
-        ratios = self._scan.with_earlier(latest, memory.carried, self._independence)
+        pairs = self._scan.with_earlier(latest, memory.carried, self._independence)
+        ratios = self._scan.unpaired(pairs)
 
         excused = now.of(now.readings.excused)
         is_down = now.is_down & ~retired & ~excused
@@ -123,7 +122,8 @@ class KpiTest:
             elif other.cause == "counters":
                 found.append(self._missing_or_out(other, ratios[0]))
         # Only the alarms on states still need the ratios as they are.
-        explained, unexplained = np.zeros(self._network.n_nodes, bool), ratios.copy() if others else ratios
+        pairs = pairs.copy() if others else pairs
+        explained, unexplained = np.zeros(self._network.n_nodes, bool), self._scan.unpaired(pairs)
         # The neighbours of planned work take its load, as they do an outage's.
         work = [Detection("kpi", np.flatnonzero(off_for_work), 1, "outage")] if off_for_work.any() else []
         for detection in (*found, *work):
@@ -131,7 +131,7 @@ class KpiTest:
         if wide := self._network_wide(statistics, now):
             found.append(wide)
             explained[:], unexplained[..., 1:] = True, IMPOSSIBLE
-        found = self._local_alarms(statistics, now, found, unexplained, explained)
+        found = self._local_alarms(statistics, now, found, pairs, explained)
         for other in others:
             if other.cause == "unknown":
                 found = self._with_congestion(found, other, ratios[1])
@@ -140,9 +140,8 @@ class KpiTest:
         for detection in found:
             explained[detection.cells] = detection.p_value < _SURELY_A_FAULT
         noise.update(memory.levels, now.residuals, ~explained)
-        return [each._replace(evidence=self._evidence(now, each)) for each in found], latest[
-            :, : len(self._scan.signatures)
-        ]
+        found = [each._replace(evidence=self._evidence(now, each)) for each in found]
+        return found, latest[:, : len(self._causes)]
 
     def _mask(self, cells: Ints) -> Bools:
         mask = np.zeros(self._network.n_nodes, bool)
@@ -193,18 +192,18 @@ class KpiTest:
         statistics: dict[str, float],
         now: KpiRow,
         found: list[Detection],
-        ratios: Floats,
+        pairs: Floats,
         explained: Bools,
     ) -> list[Detection]:
         """Add faults, the likeliest first. One that is near another waits for a scan without that other."""
+        ratios = self._scan.unpaired(pairs)
         for round_number in range(_MOST_ROUNDS):
-            windows = self._scan.windows(ratios)
+            windows = self._scan.windows(pairs, self._limits)
             for cause, lanes in self._lanes.items() if not round_number else ():
                 statistics[f"kpi.{cause}"] = float(windows.highest[lanes].max()) + _OFFSET
-            if not np.any(windows.highest >= self._limits):
+            if not len(centres := windows.centres):
                 break
-            centres = np.flatnonzero((windows.evidence >= self._limits).any(axis=1))
-            evidence = windows.evidence[centres]
+            evidence = windows.evidence.copy()
             # No traffic at all is an outage, whatever else would fit.
             evidence[:, 0] -= (
                 IMPOSSIBLE * (ratios[0, centres, 0] > 0) * (evidence[:, 0] > evidence.max(axis=1) - 6)
@@ -214,7 +213,7 @@ class KpiTest:
                 if touched[centres[at]]:
                     continue
                 lane = self._likeliest(evidence[at], ratios[1], centres[at])
-                detection = self._locate(windows, ratios, centres[at], lane)
+                detection = self._locate(windows, ratios, at, lane)
                 found = (
                     self._with_outage(found, detection)
                     if detection.cause == "outage"
@@ -236,10 +235,10 @@ class KpiTest:
                 return int(np.where(fits, evidence, -np.inf).argmax())
         return lane
 
-    def _locate(self, windows: KpiWindows, ratios: Floats, centre: int, lane: int) -> Detection:
+    def _locate(self, windows: KpiWindows, ratios: Floats, at: int, lane: int) -> Detection:
         """The cells of a window that are probably affected, and adjacent ones that clearly are."""
-        began, kind = divmod(int(windows.choice[centre, lane]), 3)
-        own, sites = ratios[began, :, lane], self._scan.sites
+        centre, kind = windows.centres[at], windows.kinds[at, lane]
+        own, sites = ratios[int(windows.began_earlier[at, lane]), :, lane], self._scan.sites
         named = np.arange(len(own)) == centre
         if kind != CELL:
             window = sites == sites[centre] if kind == SITE else self._widened(named)
@@ -251,7 +250,7 @@ class KpiTest:
             named = grown
         cells = np.flatnonzero(named)
         p_value = min(
-            self._thresholds.p_value(f"kpi.{cause}", float(windows.evidence[centre, lanes].max()) + _OFFSET)
+            self._thresholds.p_value(f"kpi.{cause}", float(windows.evidence[at, lanes].max()) + _OFFSET)
             for cause, lanes in self._lanes.items()
         )
         return Detection(

@@ -6,16 +6,17 @@ is affected with some chance p, so it adds log(1 - p + p × ratio): the mixture 
 (2013). The S signatures lie along the lanes of SIMD vectors.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cellfield.core.arrays import Floats, Ints
+from cellfield.core.arrays import Bools, Floats, Ints
 from cellfield.core.compiling import kernel
-from cellfield.core.simd import WIDTH, absolute, convert, load, store, where
+from cellfield.core.simd import WIDTH, absolute, any_of, convert, load, store, where
 from cellfield.core.simd_math import exp, log, log_add_exp, maximum, transpose
 from cellfield.expectation.expectation import Expectation
-from cellfield.model.sampling.lanes import empty_vectors, padded_lanes
+from cellfield.model.sampling.lanes import empty_vectors, in_whole_vectors
 from cellfield.monitoring.signatures import SILENCE, TAKING_LOAD, signatures_for
 from cellfield.network.graph import Network
 
@@ -27,11 +28,13 @@ _TAKING_LOAD = 1  # its place among the signatures
 
 
 class KpiWindows(NamedTuple):
-    """For each cell and signature, (N, S), the best window that has this cell as its centre."""
+    """The C cells that are the centre of a window past its limit, and each one's best window by signature."""
 
-    evidence: Floats  # the log of its likelihood ratio times its prior
-    choice: Ints  # its kind, plus 3 if the fault began before this snapshot
-    highest: Floats  # (S,) the evidence's greatest value over the cells
+    centres: Ints
+    evidence: Floats  # (C, S) the log of its likelihood ratio times its prior
+    kinds: Ints  # (C, S)
+    began_earlier: Bools  # (C, S) whether the fault began before this snapshot
+    highest: Floats  # (S,) the evidence's greatest value over all cells
 
 
 class KpiScan:
@@ -47,8 +50,7 @@ class KpiScan:
         # By group: the variance of an effect's size, or 0 for none; and the logs of its chance and the rest.
         self._effects = np.zeros((3, n_groups, width), np.float32)
         # The log priors of the three windows, and whether the neighbours' gain counts.
-        self._priors = np.full((4, width), IMPOSSIBLE, np.float32)
-        self._priors[3] = 0
+        priors = np.empty((4, len(self.signatures)), np.float32)
         sites = np.full(network.n_nodes, -1) if network.sites is None else network.sites
         # A cell of no known site is a site of its own.
         self.sites: Ints = np.where(sites < 0, sites.max() + np.cumsum(sites < 0), sites)
@@ -59,40 +61,52 @@ class KpiScan:
                     self._shifts[kpi, lane] = effect.shifts[names[kpi]]
                     group = np.searchsorted(self._noise.firsts, kpi, "right") - 1
                     self._effects[:, group, lane] = effect.sd**2, _log(effect.chance), _log(1 - effect.chance)
-            self._priors[:3, lane] = [_log(each) for each in np.divide(signature.weights, places) / 2]
-            self._priors[3, lane] = signature.sheds_load
+            priors[:3, lane] = [_log(each) for each in np.divide(signature.weights, places) / 2]
+            priors[3, lane] = signature.sheds_load
+        self._priors = in_whole_vectors(np.tile(priors, 2))
         self.neighbour_chance = min(
             _NEIGHBOURS_AFFECTED / max(np.median(network.degrees), 1), _MOST_NEIGHBOUR_CHANCE
         )
 
     def log_ratios(self, innovations: Floats, gains: Floats) -> Floats:
-        """(n, S) from what `Noise.predict` gives, with the gains divided by the residuals' spreads."""
-        noise, (n_kpis, n_cells) = self._noise, innovations.shape
-        given = np.zeros((2, n_kpis, padded_lanes(n_cells)), np.float32)
-        given[0, :, :n_cells], given[1, :, :n_cells] = innovations.clip(-300, 300), gains
-        ratios = np.empty((given.shape[2], self.width), np.float32)
+        """(n, `width`) from what `Noise.predict` gives, with the gains divided by the residuals' spreads."""
+        noise, n_cells = self._noise, innovations.shape[1]
+        innovations, gains = in_whole_vectors(innovations.clip(-300, 300)), in_whole_vectors(gains)
+        ratios = np.empty((gains.shape[1], self.width), np.float32)
         law = noise.firsts, noise.cholesky, noise.freedom
-        _fill_log_ratios(given[0], given[1], self._shifts, self._effects, *law, ratios)
+        _fill_log_ratios(innovations, gains, self._shifts, self._effects, *law, ratios)
         return ratios[:n_cells]
 
     def with_earlier(self, latest: Floats, carried: Floats, independence: Floats) -> Floats:
-        """(2, N, S) log ratios: `latest` alone, and with the evidence `carried` from a fault's start.
+        """Pairs of log ratios: `latest` alone, and with the evidence `carried` from a fault's start.
 
         That counts as far as this snapshot bears it out, or an alarm would outlast its fault. It is then
-        brought up to date.
+        brought up to date. The pairs lie side by side in whole vectors, since memory limits the scan's speed.
         """
-        ratios = empty_vectors(2, latest.size // WIDTH).reshape(2, *latest.shape)
-        _carry(latest, carried, independence, ratios)
-        return ratios
+        n_cells, n_lanes = len(latest), self._priors.shape[1]
+        pairs = empty_vectors(n_cells + 1, n_lanes // WIDTH).reshape(-1, n_lanes)
+        _carry(latest, carried, independence, len(self.signatures), pairs)
+        return pairs[:n_cells]
 
-    def windows(self, ratios: Floats) -> KpiWindows:
-        """From the log ratios of `with_earlier`."""
-        evidence, choice = np.empty_like(ratios[0]), np.empty(ratios.shape[1:], np.int8)
-        found = KpiWindows(evidence, choice, np.full(self.width, -np.inf, np.float32))
-        as_neighbour = empty_vectors(self.network.n_nodes, 2)
+    def unpaired(self, pairs: NDArray[Any]) -> NDArray[Any]:
+        """A (2, n, S) view of what `with_earlier` gives."""
+        return (
+            pairs[:, : 2 * len(self.signatures)].reshape(len(pairs), 2, len(self.signatures)).swapaxes(0, 1)
+        )
+
+    def windows(self, pairs: Floats, limits: Floats) -> KpiWindows:
+        """From the log ratios of `with_earlier`, and (S,) the evidence that makes a centre worth listing."""
+        n_cells, n_lanes = pairs.shape
+        # Rows that are never written take no memory.
+        centres, evidence, kinds = np.empty(n_cells, int), np.empty_like(pairs), np.empty_like(pairs, np.int8)
+        highest = np.full((1, n_lanes), -np.inf, np.float32)
         graph = *self.network.adjacency[:2], self.sites, float(self.neighbour_chance)
-        _fill_windows(ratios, *graph, self._priors, as_neighbour, *found)
-        return found
+        lanes = len(self.signatures), self._priors, in_whole_vectors(np.tile(limits, 2), np.inf)
+        as_neighbour = empty_vectors(n_cells, n_lanes // WIDTH).reshape(pairs.shape)
+        count = _fill_windows(pairs, *graph, *lanes, as_neighbour, centres, evidence, kinds, highest[0])
+        (now, earlier), kinds = self.unpaired(evidence[:count]), self.unpaired(kinds[:count])
+        best = np.maximum(now, earlier), np.where(earlier > now, kinds[1], kinds[0]), earlier > now
+        return KpiWindows(centres[:count], *best, self.unpaired(highest).max(axis=(0, 1)))
 
 
 def _log(chance: float) -> float:
@@ -161,64 +175,72 @@ def _fill_log_ratios(
 
 
 @kernel
-def _carry(latest: Floats, carried: Floats, independence: Floats, ratios: Floats) -> None:
+def _carry(latest: Floats, carried: Floats, independence: Floats, n_signatures: int, pairs: Floats) -> None:
+    """A vector may spill into the row after, which is written next. So `pairs` has a spare row."""
     for cell in range(len(latest)):
+        store(pairs, (cell, pairs.shape[1] - WIDTH), 0)
+        for lane in range(0, latest.shape[1], WIDTH):
+            store(pairs, (cell, lane), load(latest, (cell, lane)))
         for lane in range(0, latest.shape[1], WIDTH):
             own, earlier = load(latest, (cell, lane)), load(carried, (cell, lane))
             most = load(independence, (lane,)) * where(own > 0, 2 * own + 1, 1)
             both = own + where(earlier < most, earlier, most)
-            store(ratios, (0, cell, lane), own)
-            store(ratios, (1, cell, lane), both)
+            store(pairs, (cell, n_signatures + lane), both)
             store(carried, (cell, lane), maximum(own, both - 1))
 
 
 @kernel
 def _fill_windows(
-    ratios: Floats,
+    pairs: Floats,
     starts: Ints,
     neighbours: Ints,
     sites: Ints,
     chance: float,
+    n_signatures: int,
     priors: Floats,
+    limits: Floats,
     as_neighbour: Floats,
+    centres: Ints,
     evidence: Floats,
-    choice: Ints,
+    kinds: Ints,
     highest: Floats,
-) -> None:
-    _, n_cells, width = ratios.shape
-    taken = np.empty((n_cells, 2), np.float32)
-    for lane in range(0, width, WIDTH):
-        by_site = np.zeros((sites.max() + 1, 2, WIDTH), np.float32)
+) -> int:
+    """Returns the number of `centres`, which is that of the rows of `evidence` and `kinds`."""
+    n_cells, n_lanes = pairs.shape
+    by_site = np.zeros((sites.max() + 1, n_lanes), np.float32)
+    for lane in range(0, n_lanes, WIDTH):
         for cell in range(n_cells):
-            for began in range(2):
-                # log(1 - p + p e^x), with the larger of e^x and 1 taken out
-                own, site = load(ratios, (began, cell, lane)), (sites[cell], began, 0)
-                lesser, larger = exp(0 - absolute(own)), where(own > 0, own, 0)
-                affected, spared = where(own > 0, 1, lesser), where(own > 0, lesser, 1)
-                store(as_neighbour, (cell, began, 0), larger + log(chance * affected + (1 - chance) * spared))
-                in_site = larger + log(SITE_CHANCE * affected + (1 - SITE_CHANCE) * spared)
-                store(by_site, site, load(by_site, site) + in_site)
-        top, around = load(highest, (lane,)), np.empty((2, WIDTH), np.float32)
-        for cell in range(n_cells):
-            now = earlier = convert(0, np.float32)
+            # log(1 - p + p e^x), with the larger of e^x and 1 taken out
+            own, site = load(pairs, (cell, lane)), (sites[cell], lane)
+            lesser, larger = exp(0 - absolute(own)), where(own > 0, own, 0)
+            affected, spared = where(own > 0, 1, lesser), where(own > 0, lesser, 1)
+            store(as_neighbour, (cell, lane), larger + log(chance * affected + (1 - chance) * spared))
+            in_site = larger + log(SITE_CHANCE * affected + (1 - SITE_CHANCE) * spared)
+            store(by_site, site, load(by_site, site) + in_site)
+    count, around, lanes = 0, np.empty(n_lanes, np.float32), np.arange(n_lanes).astype(np.float32)
+    zero = convert(0, np.float32)
+    for cell in range(n_cells):
+        for lane in range(0, n_lanes, WIDTH):
+            summed = zero
             for entry in range(starts[cell], starts[cell + 1]):
-                now += load(as_neighbour, (np.uint32(neighbours[entry]), 0, 0))
-                earlier += load(as_neighbour, (np.uint32(neighbours[entry]), 1, 0))
-            store(around, (0, 0), now)
-            store(around, (1, 0), earlier)
+                summed += load(as_neighbour, (np.uint32(neighbours[entry]), lane))
+            store(around, (lane,), summed)
+        is_listed = False
+        for lane in range(0, n_lanes, WIDTH):
+            own, is_now = load(pairs, (cell, lane)), load(lanes, (lane,)) < n_signatures
+            gain = where(is_now, zero + around[_TAKING_LOAD], around[n_signatures + _TAKING_LOAD])
+            # The neighbours' gain supports a cell's own loss, and cannot stand in for it.
+            support = load(priors, (3, lane)) * where(own < gain, where(own > 0, own, 0), gain)
             best, chosen = convert(-np.inf, np.float32), convert(0, np.int8)
-            for began in range(2):
-                if not lane:
-                    taken[cell, began] = around[began, _TAKING_LOAD]
-                own, gain = load(ratios, (began, cell, lane)), taken[cell, began]
-                # The neighbours' gain supports a cell's own loss, and cannot stand in for it.
-                support = load(priors, (3, lane)) * where(own < gain, where(own > 0, own, 0), gain)
-                for kind, ratio in enumerate(
-                    (own + support, own + load(around, (began, 0)), load(by_site, (sites[cell], began, 0)))
-                ):
-                    candidate = ratio + load(priors, (kind, lane))
-                    best, chosen = maximum(candidate, best), where(candidate > best, kind + 3 * began, chosen)
-            store(evidence, (cell, lane), best)
-            store(choice, (cell, lane), chosen)
-            top = maximum(best, top)
-        store(highest, (lane,), top)
+            for kind, ratio in enumerate(
+                (own + support, own + load(around, (lane,)), load(by_site, (sites[cell], lane)))
+            ):
+                candidate = ratio + load(priors, (kind, lane))
+                best, chosen = maximum(candidate, best), where(candidate > best, kind, chosen)
+            store(evidence, (count, lane), best)
+            store(kinds, (count, lane), chosen)
+            store(highest, (lane,), maximum(best, load(highest, (lane,))))
+            is_listed |= any_of(best > load(limits, (lane,)))
+        centres[count] = cell
+        count += is_listed
+    return count

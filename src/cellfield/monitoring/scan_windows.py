@@ -1,7 +1,8 @@
 """The scan statistic's windows: nested neighbourhoods of every size, built from the graph alone.
 
 A chain lists nodes from a centre outward, and a window is the start of a chain. So one running sum along a
-chain serves all of its windows. In the kernels, window w is `members[firsts[w] : firsts[w] + sizes[w]]`.
+chain serves all of its windows. In the kernels, window w adds `members[firsts[w] : ends[w]]` to the window
+before it, if it `extends` that one, and else to nothing.
 """
 
 import numpy as np
@@ -65,9 +66,12 @@ class ScanWindows:
             weights.append(weight / len(chains))
             offset += chains.size
         self.sizes: Ints = np.concatenate(sizes)
-        self._chains = np.concatenate(members), np.concatenate(firsts).astype(np.uint32), self.sizes
-        self._chain_starts = np.flatnonzero(np.diff(self._chains[1].astype(int), prepend=-1, append=-1))
-        self._centres = self._order[self._chains[0][self._chains[1][self._chain_starts[:-1]]]]
+        self._members, heads = np.concatenate(members), np.concatenate(firsts)
+        stops, extends = heads + self.sizes, np.diff(heads, prepend=-1) == 0
+        added = np.where(extends, np.roll(stops, 1), heads)
+        self._steps = added.astype(np.uint32), stops.astype(np.uint32), extends
+        self._chain_starts = np.flatnonzero(np.append(~extends, True))
+        self._centres = self._order[self._members[heads[~extends]]]
         prior = np.concatenate(weights)
         self.log_prior: Floats = np.log(prior / prior.sum()).astype(np.float32)
 
@@ -76,8 +80,8 @@ class ScanWindows:
 
     def cells(self, window: int) -> Ints:
         """The nodes of one window, from its centre outward."""
-        members, firsts, sizes = self._chains
-        return np.asarray(self._order[members[firsts[window] : firsts[window] + sizes[window]]], np.int64)
+        end = int(self._steps[1][window])
+        return np.asarray(self._order[self._members[end - self.sizes[window] : end]], np.int64)
 
     def around(self, centres: Bools) -> Ints:
         """The windows whose centre is one of some (N,) nodes."""
@@ -85,22 +89,23 @@ class ScanWindows:
 
     def sums(self, values: Floats | Bools, windows: Ints | slice = slice(None)) -> Floats:
         """Each window's sum of (N,) values, for all or for those that `around` gave."""
-        members, firsts, sizes = self._chains
-        sums, ordered = np.empty_like(sizes[windows], np.float32), np.asarray(values, np.float32)[self._order]
-        _sum_chains(members, firsts[windows], sizes[windows], ordered, sums)
+        firsts, ends, extends = self._steps
+        firsts, ends, extends = firsts[windows], ends[windows], extends[windows]
+        sums, ordered = np.empty(len(ends), np.float32), np.asarray(values, np.float32)[self._order]
+        _sum_chains(self._members, firsts, ends, extends, ordered, sums)
         return sums
 
     def products(self, series: Floats) -> Floats:
         """(3, W) from three (WIDTH, N) series: over time, the first's sum in a window times each one's."""
         table, products = empty_vectors(len(self._order), 3), np.empty((3, len(self)), np.float32)
         table[:] = series.take(self._order, axis=2).transpose(2, 0, 1)
-        _multiply_sums(*self._chains, table, products)
+        _multiply_sums(self._members, *self._steps, table, products)
         return products
 
     def edge_sums(self, values: Floats) -> Floats:
         """(W,) each window's sum of (E,) values over the edges inside it."""
         sums, (starts, neighbours, edges) = np.empty(len(self), np.float32), self._reordered_adjacency()
-        _sum_edges(*self._chains, starts, neighbours, values[edges].astype(float), sums)
+        _sum_edges(self._members, *self._steps, starts, neighbours, values[edges].astype(float), sums)
         return sums
 
     def divergences(self, above: Floats, chances: Floats) -> tuple[Floats, Floats]:
@@ -114,7 +119,7 @@ class ScanWindows:
         table = empty_vectors(len(self._order))
         _fill_table(above, chances, table)
         excess, divergence = np.empty((2, padded_lanes(len(self))), np.float32)
-        _fill_divergences(*self._chains, table, excess, divergence)
+        _fill_divergences(self._members, *self._steps, table, excess, divergence)
         return excess[: len(self)], divergence[: len(self)]
 
     def _reordered_adjacency(self) -> Adjacency:
@@ -125,44 +130,53 @@ class ScanWindows:
 
 
 @kernel
-def _sum_chains(members: Ints, firsts: Ints, sizes: Ints, values: Floats, sums: Floats) -> None:
-    running, done = np.float32(0), 0
+def _sum_chains(
+    members: Ints, firsts: Ints, ends: Ints, extends: Bools, values: Floats, sums: Floats
+) -> None:
+    running = zero = np.float32(0)
     for window in range(len(sums)):
-        if window and firsts[window] != firsts[window - 1]:
-            running, done = np.float32(0), 0
-        for member in range(np.uint64(firsts[window] + done), np.uint64(firsts[window] + sizes[window])):
+        running = running if extends[window] else zero
+        for member in range(np.uint64(firsts[window]), np.uint64(ends[window])):
             running += values[members[member]]
-        sums[window], done = running, sizes[window]
+        sums[window] = running
 
 
 @kernel
-def _multiply_sums(members: Ints, firsts: Ints, sizes: Ints, table: Floats, products: Floats) -> None:
+def _multiply_sums(
+    members: Ints, firsts: Ints, ends: Ints, extends: Bools, table: Floats, products: Floats
+) -> None:
     first = second = third = zero = convert(0, np.float32)
-    done = 0
-    for window in range(len(sizes)):
-        if window and firsts[window] != firsts[window - 1]:
-            first, second, third, done = zero, zero, zero, 0
-        for member in range(np.uint64(firsts[window] + done), np.uint64(firsts[window] + sizes[window])):
+    for window in range(len(ends)):
+        if not extends[window]:
+            first = second = third = zero
+        for member in range(np.uint64(firsts[window]), np.uint64(ends[window])):
             first += load(table, (members[member], 0, 0))
             second += load(table, (members[member], 1, 0))
             third += load(table, (members[member], 2, 0))
         products[0, window], products[1, window] = total(first * first), total(first * second)
-        products[2, window], done = total(first * third), sizes[window]
+        products[2, window] = total(first * third)
 
 
 @kernel
 def _sum_edges(
-    members: Ints, firsts: Ints, sizes: Ints, starts: Ints, neighbours: Ints, values: Floats, sums: Floats
+    members: Ints,
+    firsts: Ints,
+    ends: Ints,
+    extends: Bools,
+    starts: Ints,
+    neighbours: Ints,
+    values: Floats,
+    sums: Floats,
 ) -> None:
-    chain_of, running, done = np.full(len(starts), -1), 0.0, 0
+    chain_of, chain, running = np.full(len(starts), -1), 0, 0.0
     for window in range(len(sums)):
-        if window and firsts[window] != firsts[window - 1]:
-            running, done = 0.0, 0
-        for node in members[firsts[window] + done : firsts[window] + sizes[window]]:
-            chain_of[node] = firsts[window]
+        if not extends[window]:
+            chain, running = window, 0.0
+        for node in members[firsts[window] : ends[window]]:
+            chain_of[node] = chain
             for slot in range(starts[node], starts[node + 1]):
-                running += values[slot] * (chain_of[neighbours[slot]] == firsts[window])
-        sums[window], done = running, sizes[window]
+                running += values[slot] * (chain_of[neighbours[slot]] == chain)
+        sums[window] = running
 
 
 @kernel
@@ -184,19 +198,23 @@ def _fill_table(above: Floats, chances: Floats, table: Floats) -> None:
 
 @kernel
 def _fill_divergences(
-    members: Ints, firsts: Ints, sizes: Ints, table: Floats, excess: Floats, divergence: Floats
+    members: Ints, firsts: Ints, ends: Ints, extends: Bools, table: Floats, excess: Floats, divergence: Floats
 ) -> None:
     """Sum the table over each window, and interpolate between the tilts that bracket its excess."""
     rows, zero = np.zeros((2, WIDTH, WIDTH), np.float32), convert(0, np.float32)
-    running, done = zero, 0
-    for start in range(0, len(sizes), WIDTH):
-        for window in range(start, min(start + WIDTH, len(sizes))):
-            if window and firsts[window] != firsts[window - 1]:
-                running, done = zero, 0
-            for member in range(np.uint64(firsts[window] + done), np.uint64(firsts[window] + sizes[window])):
-                running += load(table, (members[member], 0))
-            store(rows, (0, window - start, 0), running)
-            done = sizes[window]
+    running, one = zero, np.uint64(1)
+    for start in range(0, len(ends), WIDTH):
+        for window in range(np.uint64(start), np.uint64(min(start + WIDTH, len(ends)))):
+            # Most windows add a few members. The compiler unrolls a plain loop for many, which is slower.
+            member, end, even, odd = np.uint64(firsts[window]), np.uint64(ends[window]), zero, zero
+            while member + one < end:
+                even += load(table, (members[member], 0))
+                odd += load(table, (members[member + one], 0))
+                member += one + one
+            if member < end:
+                even += load(table, (members[member], 0))
+            running = running * np.float32(extends[window]) + (even + odd)
+            store(rows, (0, window - np.uint64(start), 0), running)
         transpose(rows)  # Each window is now one lane.
         seen, below, low, above, high = (
             load(rows, (0, 0, 0)),

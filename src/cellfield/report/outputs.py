@@ -1,13 +1,12 @@
 """The one writer: from any result to its page, summary, tables and saved files."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
 
-import polars as pl
 from filelock import FileLock, Timeout
 
 from cellfield.core.errors import InputError, as_path
@@ -95,28 +94,38 @@ def write_calibration_reproduction(reproduction: Result, out: str | PathLike[str
 
 def file_contents(result: Result, folder: Path) -> dict[str, bytes]:
     """The bytes of each file that `result` leaves in `folder`, by name."""
-    tables = result.tables
-    # Compressing a large model takes as long as all the rest, and needs no Python.
-    with ThreadPoolExecutor(1) as pool:
-        saved = pool.submit(result.saved_files, folder)
-        reported = _reported_files(result, tables)
-    return saved.result() | reported
+    files, tables, mapped = result.files, result.tables, result.mapped_cells
+    # Compressing and encoding need little Python, so they go on while the page is drawn.
+    with ThreadPoolExecutor(2) as pool:
+        saved, downloads = pool.submit(result.saved_files, folder), _Pending()
+        if files.workbook and (sheets := result.sheets):
+            downloads.futures[files.workbook] = pool.submit(xlsx_bytes, sheets)
+        if files.map and mapped and (origin_deg := mapped.network.origin_deg) is not None:
+            from cellfield.report.exports.geojson import geojson_bytes  # Only a map needs its libraries.
+
+            downloads.futures[files.map] = pool.submit(geojson_bytes, mapped.cells, mapped.places, origin_deg)
+        contents = {name: csv_bytes(tables[table]) for table, name in files.tables.items() if table in tables}
+        if files.summary:
+            contents[files.summary] = json_bytes(result.summary)
+        page = import_module(f"cellfield.report.pages.{_PAGES.get(files.job, 'findings_page')}").page
+        contents[files.page] = page(result, downloads).encode()
+    return saved.result() | contents | dict(downloads)
 
 
-def _reported_files(result: Result, tables: dict[str, pl.DataFrame]) -> dict[str, bytes]:
-    files, mapped = result.files, result.mapped_cells
-    downloads = {}
-    if files.workbook and (sheets := result.sheets):
-        downloads[files.workbook] = xlsx_bytes(sheets)
-    if files.map and mapped and mapped.network.origin_deg is not None:
-        from cellfield.report.exports.geojson import geojson_bytes  # Only a map needs its libraries.
+class _Pending(Mapping[str, bytes]):
+    """Files that are still being made. Asking for one waits for it."""
 
-        downloads[files.map] = geojson_bytes(mapped.cells, mapped.places, mapped.network.origin_deg)
-    contents = {name: csv_bytes(tables[table]) for table, name in files.tables.items() if table in tables}
-    if files.summary:
-        contents[files.summary] = json_bytes(result.summary)
-    page = import_module(f"cellfield.report.pages.{_PAGES.get(files.job, 'findings_page')}").page
-    return contents | downloads | {files.page: page(result, downloads).encode()}
+    def __init__(self) -> None:
+        self.futures: dict[str, Future[bytes]] = {}
+
+    def __getitem__(self, name: str) -> bytes:
+        return self.futures[name].result()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.futures)
+
+    def __len__(self) -> int:
+        return len(self.futures)
 
 
 @contextmanager

@@ -53,6 +53,15 @@ def padded_lanes(count: int) -> int:
     return count + -count % WIDTH
 
 
+def in_whole_vectors(values: Floats, padding: float = 0) -> Floats:
+    """As contiguous float32, with `padding` at the end of the last axis."""
+    if not values.shape[-1] % WIDTH:
+        return np.ascontiguousarray(values, np.float32)
+    padded = np.empty((*values.shape[:-1], padded_lanes(values.shape[-1])), np.float32)
+    padded[..., : values.shape[-1]], padded[..., values.shape[-1] :] = values, padding
+    return padded
+
+
 def _padded_indices(count: int) -> Ints:
     """0..count-1, repeated to fill the last vector."""
     return np.arange(padded_lanes(count)) % count
