@@ -76,3 +76,11 @@ def test_with_sites_alone_a_few_sites_are_not_the_whole_network(n_named, of_site
     alarm = Detection("network", np.arange(n_named), 1e-6)
     assert severity(alarm, True, Network.from_sites(np.arange(100) // 3)) == of_sites_alone
     assert severity(alarm, True, Network.square(10, 10)) == "critical"
+
+
+@pytest.mark.parametrize(
+    ("n_missing", "n_cells", "rank"), [(3, 4, "major"), (4, 4, "critical"), (30, 40, "critical")]
+)
+def test_a_gap_in_three_cells_is_not_critical_however_small_the_network(n_missing, n_cells, rank):
+    gap = Detection("missing", np.arange(n_missing), 1e-6, cause="counters")
+    assert severity(gap, False, Network.from_sites(np.arange(n_cells))) == rank

@@ -21,7 +21,8 @@ def severity(detection: Detection, has_more_bad_cells: bool, network: Network) -
         )
         return "critical" if len(cells) >= _CELLS_OF_A_SITE or is_whole_site else "major"
     if detection.cause == "counters":
-        return "critical" if 2 * len(cells) > network.n_nodes else "major"
+        # In a tiny network, most of the cells are no more than one site.
+        return "critical" if len(cells) > max(network.n_nodes / 2, _CELLS_OF_A_SITE) else "major"
     # An alarm on states or counters is about harm already.
     is_on_kpis = detection.kind == "kpi" or (detection.kind == "network" and detection.cause != "unknown")
     if is_on_kpis and not (has_more_bad_cells or any(map(_harms, detection.evidence))):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import kpi_world
 import numpy as np
 import polars as pl
@@ -105,6 +107,14 @@ def test_the_card_on_health_dates_its_incident_and_counts_the_others():
     )
     detail = health_finding(log_with(rows=[10, 98, 99]), cells).detail
     assert "Open since snapshot 98" in detail and detail.endswith("Another 1 has ended.")
+
+
+def test_a_past_gap_in_the_counters_does_not_head_the_card_on_health():
+    cells, gaps = cells_with(1, 2, 3), log_with("missing", [10, 11, 50])
+    assert "All 2 clear incidents were gaps in the counters" in health_finding(gaps, cells).detail
+    fault = log_with(rows=[70]).register.with_columns(pl.col("incident") + 2)
+    both = replace(gaps, register=pl.concat([gaps.register, fault]))
+    assert "missing counters aside: Snapshot 70." in health_finding(both, cells).detail
 
 
 def test_an_open_incident_comes_before_the_worst_cells():

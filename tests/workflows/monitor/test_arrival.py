@@ -15,8 +15,9 @@ from cellfield.core.errors import InputError
 from cellfield.parallel.pool import HERE
 from cellfield.workflows.model_file import SavedModel
 from cellfield.workflows.monitor import held_rows
-from cellfield.workflows.monitor.arrival import is_due, local_times, read_arrival, unix_seconds
+from cellfield.workflows.monitor.arrival import is_due, read_arrival
 from cellfield.workflows.monitor.date_filters import without_dates
+from cellfield.workflows.monitor.local_clock import local_times, unix_seconds
 
 NAMES = [f"S{site}{sector}" for site in range(12) for sector in "ABC"]
 SITE, HALF, ALL = (pl.col("cell").is_in(NAMES[:count]) for count in (3, 18, 36))
@@ -404,6 +405,8 @@ def test_another_unit_is_refused(hour):
         with pytest.raises(InputError, match=f'"{name}" is usually .* two units'):
             arrive(model(), changed(hour, cells, **times(name, factor)))
             print("Not refused:", name, factor, cells)
+    with pytest.raises(InputError, match=r"is usually \d+,\d00 in"):
+        arrive(model(), changed(hour, ALL, **times("mbps", 1e3)))
 
 
 @pytest.mark.parametrize("factor", [8, 10])

@@ -251,6 +251,19 @@ def test_a_refit_on_another_offset_from_utc_leaves_no_gap_and_overwrites_no_hour
     assert result.log.clock.labels == LABELS[NOON + 1 : NOON + 3]
 
 
+def test_after_a_clock_change_times_are_shown_as_the_export_has_them(tmp_path):
+    model = cellfield.analyze(table(states(), range(HISTORY)), **NO_KPIS, timezone="Europe/Helsinki")
+    values = states()
+    values["users"][13, SITE] = 0
+    for hour in (12, 13):
+        april = table(values, [hour]).with_columns(pl.col("time").str.replace("-03-0", "-04-0"))
+        result = cellfield.watch(model, april, folder=tmp_path)
+        cellfield.write_outputs(result, tmp_path)
+        assert result.findings[0].answer.endswith(time := april["time"][0])
+    assert pl.read_csv(tmp_path / "alarms.csv").filter(cause="outage")["time"].to_list() == [time]
+    assert result.incidents.filter(cause="outage").select("start", "end").rows() == [(time, time)]
+
+
 def test_working_hours_follow_the_local_clock_and_are_no_gap_after_it_changes():
     options = NO_KPIS | {"timezone": "Europe/Helsinki", "where": "hour(time) between 8 and 19"}
     model = cellfield.analyze(table(states(), range(HISTORY)), **options)

@@ -27,6 +27,7 @@ from cellfield.tables.checks.unit_changes import (
     USUAL,
     WIDE_CELLS,
     WIDE_SHARE,
+    rounded,
 )
 from cellfield.tables.parsing.error_codes import ERROR_CODES, LIKELY_CODES, NEAR_ZERO, SPINS, codes_among
 from cellfield.tables.parsing.sql_to_polars import header_of
@@ -275,7 +276,7 @@ class UnitCheck:
     def _refuse(self, key: str, rows: Ints) -> NoReturn:
         value = float(np.median(self.frame[key].gather(rows).to_numpy()))
         usual = value / 10 ** float(np.median(self._shifts[key][rows]))
-        refuse_unit(header_of(key), value, self.place(rows), f"the model learnt about {usual:.2g}")
+        refuse_unit(header_of(key), value, self.place(rows), f"the model learnt about {rounded(usual, 2)}")
 
 
 def _is_full(values: Floats) -> bool:
@@ -286,8 +287,8 @@ def _is_full(values: Floats) -> bool:
 def refuse_unit(header: str, value: float, place: str, learnt: str) -> NoReturn:
     """Say what a column holds, and what it should."""
     raise InputError(
-        f'"{header}" is usually {value:.3g} in {place}, but {learnt}. {TWO_UNITS} Export it in the unit of '
-        "the history, or run `cellfield analyze` on a history in the new one."
+        f'"{header}" is usually {rounded(value)} in {place}, but {learnt}. {TWO_UNITS} Export it in '
+        "the unit of the history, or run `cellfield analyze` on a history in the new one."
     )
 
 

@@ -23,6 +23,7 @@ from cellfield.tables.checks.unit_changes import (
     WIDE_CELLS,
     WIDE_SHARE,
     is_round_step,
+    rounded,
 )
 from cellfield.tables.rules import COMPARED, Rule
 
@@ -69,8 +70,8 @@ def small_step_notes(check: UnitCheck) -> list[str]:
             else:  # Lost users free PRBs, and a worse signal slows those who stay.
                 is_no_fault = len(witnesses) == 2 and _could_fall(check, witnesses["prb"], rows)
             steps, value, place = own.shifts[rows], float(np.median(own.values[rows])), check.place(rows)
-            learnt = f"the model learnt about {value / 10 ** np.median(steps):.2g}"
-            found = f'"{own.name}" is usually {value:.3g} in {place}, but {learnt}.'
+            learnt = f"the model learnt about {rounded(value / 10 ** float(np.median(steps)), 2)}"
+            found = f'"{own.name}" is usually {rounded(value)} in {place}, but {learnt}.'
             if is_round_step(
                 steps, SMALL_FACTORS["traffic" if role == "load" and sign > 0 else "other"], _NOISE
             ):

@@ -5,6 +5,7 @@ unit's size, keeps the usual scatter, and does not come with a like step in the 
 """
 
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any
 
@@ -369,8 +370,13 @@ def _medians(values: Floats) -> Floats:
     return np.asarray(np.take_along_axis(np.sort(values, axis=0), middle, axis=0)[0])
 
 
+def rounded(value: float, digits: int = 3) -> str:
+    """To so many significant digits, and written out: 29,600."""
+    return f"{Decimal(f'{value:.{digits}g}'):,f}"
+
+
 def _usual(values: Floats) -> str:
-    return f"{float(f'{_medians(values[values != 0]):.3g}'):,.10g}"
+    return rounded(float(_medians(values[values != 0])))
 
 
 def _some_of(n_items: int, most: int) -> Ints:

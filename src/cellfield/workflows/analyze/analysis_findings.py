@@ -13,7 +13,7 @@ from cellfield.diagnosis.actions import NEXT_STEPS
 from cellfield.diagnosis.evidence import CAUSE_TITLES
 from cellfield.estimation.fit_result import Fit
 from cellfield.estimation.identification import Estimate
-from cellfield.workflows.alarm_log import HARMS, HEALTH_QUESTION, AlarmLog
+from cellfield.workflows.alarm_log import HARMS, HEALTH_QUESTION, IS_OPEN, AlarmLog
 from cellfield.workflows.cell_summaries import worst_first
 from cellfield.workflows.stress.back_test_findings import PEAK_ERROR, PEAK_POINTS
 
@@ -85,13 +85,19 @@ def health_finding(log: AlarmLog, cells: pl.DataFrame, clustered: bool = False) 
 
 def _incident_story(log: AlarmLog, told: pl.DataFrame, n_clear: int) -> str:
     """When the first of the `told` incidents was, and what. Its evidence is left to the table."""
-    first = told.row(0, named=True)
+    # Counters that went missing and came back say nothing of the network's health.
+    faults = told.filter((pl.col("cause") != "counters") | IS_OPEN)
+    first = (faults if len(faults) else told).row(0, named=True)
     what = first["explanation"] if first["cause"] == "unknown" else f"{_headline(first)}."
     if first["incident"] in log.open_incidents["incident"]:
         ended = n_clear - len(told)
         others = f" Another {ended:,} {'has' if ended == 1 else 'have'} ended." * (ended > 0)
         return f"{_open_since(log, first)}: {what}{others}"
     which = f"The largest of {n_clear:,} clear incidents" if n_clear > 1 else "The one clear incident"
+    if first["incident"] != told["incident"][0]:
+        which += ", missing counters aside"
+    elif n_clear > 1 and faults.is_empty():
+        return f"All {n_clear:,} clear incidents were gaps in the counters."
     return f"{which}: {log.clock.span(first['start'], first['end'])}. {what}"
 
 

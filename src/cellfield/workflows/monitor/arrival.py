@@ -30,12 +30,12 @@ from cellfield.tables.read import with_readable_kpis
 from cellfield.tables.reshape.resample import period_s
 from cellfield.tables.source import Conventions, Source
 from cellfield.tables.updates import Updates, read_updates
-from cellfield.workflows.clock import Clock
 from cellfield.workflows.model_file import SavedModel
 from cellfield.workflows.monitor import held_rows, older_models
 from cellfield.workflows.monitor.autumn_hour import in_own_hours
 from cellfield.workflows.monitor.date_filters import without_dates
 from cellfield.workflows.monitor.deliveries import corrected, in_order_of_periods, listing
+from cellfield.workflows.monitor.local_clock import LocalClock, local_times
 from cellfield.workflows.monitor.new_snapshots import PeriodRows, for_rules, snapshots_of
 from cellfield.workflows.monitor.periods_of_rows import (
     check_not_totals,
@@ -86,7 +86,7 @@ def read_arrival(
     except NoRows:
         if since is None:
             raise
-        raise InputError(f"The database has no rows from {_spelt_tick(since, saved)} on.") from None
+        raise InputError(f"The database has no rows from {_spelt_tick(since, saved, held)} on.") from None
     if len(updates.newest) and has_dates(updates.newest) != saved.monitor.schedule.dated:
         raise InputError("The export's times must be of the model's kind: both dates, or both numbers.")
     kept: Held = {"files": files.files} | ({"timezone": np.array(source.timezone)} if source.timezone else {})
@@ -97,39 +97,19 @@ def read_arrival(
         early = 0 if source.resample else saved.monitor.schedule.period / 4
         updates = replace(updates, frame=updates.frame.filter(pl.col("second_tick") >= since - early))
         if updates.frame.is_empty():
-            note = f"Nothing is judged: the database has no rows from {_spelt_tick(since, saved)} on."
+            note = f"Nothing is judged: the database has no rows from {_spelt_tick(since, saved, held)} on."
             return _without_snapshots(updates, saved, held | kept, note)
     # Files in a list come in the order that their user gave.
     frame = in_order_of_periods(updates) if len(items) == 1 else updates.frame
     frame, new_cells, absent_cells = _in_model_order(frame, updates.cells, names)
-    reading = _Reading(updates, saved, held, recent)
-    snapshots = reading.snapshots(frame)
     if updates.utc_offset_s is not None:
         kept["utc_offset_s"] = np.array(updates.utc_offset_s)
+    reading = _Reading(updates, saved, held, kept, recent)
+    snapshots = reading.snapshots(frame)
     if len(reading.rows):
         kept |= {"rows": reading.rows, "cells": np.array(names)}
     notes = (*reading.notes, *_kpi_notes(snapshots))
     return Arrival(snapshots, new_cells, absent_cells, notes, _distinct(updates.notes), reading.newest, kept)
-
-
-def unix_seconds(times: NDArray[Any], held: Held) -> Floats:
-    """Dates on the model's clock as Unix time, given an arrival's `held`.
-
-    If neither a zone nor the stamps tell the clock's offset from UTC, it is taken for this machine's.
-    """
-    seconds = times.astype("datetime64[s]")
-    if "utc_offset_s" in held:
-        return np.asarray(seconds.astype(np.int64) - float(np.asarray(held["utc_offset_s"])))
-    return np.array([time.timestamp() for time in seconds.tolist()], float)
-
-
-def local_times(times: NDArray[Any], held: Held) -> NDArray[Any]:
-    """Dates on the model's clock, which ignores daylight saving, as the zone's clocks showed them."""
-    if "timezone" not in held or "utc_offset_s" not in held:
-        return times
-    zone = time_zone(str(held["timezone"]))
-    local = [datetime.fromtimestamp(each, zone).replace(tzinfo=None) for each in unix_seconds(times, held)]
-    return np.array(local, "datetime64[s]")
 
 
 def is_due(ticks: Floats, schedule: Schedule, held: Held) -> Bools:
@@ -186,9 +166,10 @@ def _outside_filter(updates: Updates, saved: SavedModel, held: Held) -> Arrival:
     return _without_snapshots(updates, saved, held, note)
 
 
-def _spelt_tick(tick: int, saved: SavedModel) -> str:
+def _spelt_tick(tick: int, saved: SavedModel, held: Held) -> str:
     is_dated = saved.monitor is not None and saved.monitor.schedule.dated
-    return str(np.datetime64(tick, "s")).replace("T", " ") if is_dated else str(tick)
+    time = local_times(np.array([tick], "datetime64[s]"), held)[0]
+    return str(time).replace("T", " ") if is_dated else str(tick)
 
 
 def _without_snapshots(updates: Updates, saved: SavedModel, held: Held, note: str) -> Arrival:
@@ -204,10 +185,13 @@ class _Reading:
         rows, newest, notes: after `snapshots`, the rows to hold, and the two fields of `Arrival`.
     """
 
-    def __init__(self, updates: Updates, saved: SavedModel, held: Held, recent: Snapshots | None) -> None:
+    def __init__(
+        self, updates: Updates, saved: SavedModel, held: Held, zone: Held, recent: Snapshots | None
+    ) -> None:
         assert saved.monitor is not None
         self._updates, self._saved, self._held, self._recent = updates, saved, held, recent
         self._monitor: Monitor = saved.monitor
+        self._zone = zone
         self._names = saved.model.network.names
         numbers = [need for need in updates.rules.inputs if need.kind == "number"]
         columns = saved.profile.columns if saved.profile else {}
@@ -220,7 +204,7 @@ class _Reading:
     def snapshots(self, frame: pl.DataFrame) -> Snapshots:
         updates, saved, n_cells = self._updates, self._saved, len(self._names)
         length_s = period_s(saved.source.resample) if saved.source.resample else 0
-        frame = on_steps(frame, saved.profile) if length_s else on_schedule(frame, self._monitor)
+        frame = on_steps(frame, saved.profile) if length_s else on_schedule(frame, self._monitor, self._zone)
         like = frame.drop("export", "second_tick")
         earlier = held_rows.restored(
             self._held, like, updates.rules.state_inputs, self._names, updates.utc_offset_s
@@ -242,7 +226,7 @@ class _Reading:
         snapshots = snapshots_of(
             PeriodRows(frame, n_cells, 0), np.ones(n_cells, int), updates, saved, self._usual
         )
-        check_not_totals(snapshots, self._monitor, self._names)
+        check_not_totals(snapshots, self._monitor, self._names, self._zone)
         return snapshots
 
     def _resampled(self, frame: pl.DataFrame, earlier: pl.DataFrame, length_s: int) -> Snapshots:
@@ -258,8 +242,8 @@ class _Reading:
         n_expected = rows_needed(rows, every, self._saved.profile)
         self.rows = held_rows.worth_holding(every.frame, length_s, n_expected, rows.starts)
         snapshots = snapshots_of(rows, n_expected, self._updates, self._saved, self._usual)
-        check_not_totals(snapshots, self._monitor, self._names)
-        return released(snapshots, rows, every, n_expected, self._recent, self.notes)
+        check_not_totals(snapshots, self._monitor, self._names, self._zone)
+        return released(snapshots, rows, every, n_expected, self._recent, self._zone, self.notes)
 
     def _checked(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The rows with NaN for wild values. Refuses another unit."""
@@ -288,7 +272,7 @@ class _Reading:
 
     def _place(self, frame: pl.DataFrame, rows: Ints) -> str:
         chosen = frame[rows]
-        time = Clock(chosen["tick"].to_numpy()[:1].astype(self.newest.dtype), None).labels[0]
+        time = LocalClock(chosen["tick"].to_numpy()[:1].astype(self.newest.dtype), None, self._zone).labels[0]
         cells = listed([self._names[cell] for cell in chosen["cell"]])
         export = self._updates.exports[chosen["export"][0]].name
         return f"{counted(len(rows), 'cell')} ({cells}) of {export} at {time}"

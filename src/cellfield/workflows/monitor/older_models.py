@@ -10,6 +10,7 @@ from sqlglot.errors import SqlglotError
 
 from cellfield.core.arrays import Floats, Ints
 from cellfield.tables.checks.new_rows import refuse_unit
+from cellfield.tables.checks.unit_changes import rounded
 from cellfield.tables.parsing.sql import parse_rule
 from cellfield.tables.profile import UsualColumn
 from cellfield.tables.rules import compile_rule
@@ -54,7 +55,13 @@ def _tests(
             is_far, share = (
                 (value > 10 * scale.high, 0.75) if scale.higher_is_worse else (value > 20 * scale.high, 0.05)
             )
-            yield rule.name, rule.expression, is_far, share, f"the model learnt at most {scale.high:.2g}"
+            yield (
+                rule.name,
+                rule.expression,
+                is_far,
+                share,
+                f"the model learnt at most {rounded(scale.high, 2)}",
+            )
     for text, rule in rules.items():
         if text.kind != "condition" or rule.has_branches:
             continue

@@ -1,8 +1,8 @@
 """New rows' times against the model's: their period, and which resampled periods are finished."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import polars as pl
@@ -23,7 +23,7 @@ from cellfield.tables.observations import UNKNOWN
 from cellfield.tables.pivot.timeline import usual_step
 from cellfield.tables.profile import ExportProfile
 from cellfield.tables.reshape.resample import finished_periods, steps_per_period, usual_rows
-from cellfield.workflows.clock import Clock
+from cellfield.workflows.monitor.local_clock import LocalClock, local_times
 from cellfield.workflows.monitor.new_snapshots import PeriodRows
 
 # A snapshot at midnight with this many times the usual peak loads is taken for a whole day's totals.
@@ -32,7 +32,7 @@ _DAILY_LOADS, _TOTALS_SHARE = 5, 0.75
 _OVERDUE_PERIODS = 3
 
 
-def on_schedule(frame: pl.DataFrame, monitor: Monitor) -> pl.DataFrame:
+def on_schedule(frame: pl.DataFrame, monitor: Monitor, zone: Mapping[str, Any]) -> pl.DataFrame:
     """Round the rows' ticks to the model's. Refuses another period, whose counts would mislead."""
     schedule, ticks = monitor.schedule, frame["tick"].unique().sort().to_numpy().astype(float)
     if not schedule.dated:
@@ -46,14 +46,15 @@ def on_schedule(frame: pl.DataFrame, monitor: Monitor) -> pl.DataFrame:
     if len(steps) and (np.median(steps) <= schedule.period / 2 or is_coarse or is_daily):
         _refuse(f"This export has a row every {np.median(steps) / 60:g} minutes", monitor)
     if np.isnan(places).any():
-        time = Clock(ticks[np.isnan(places)].astype(np.int64).astype("datetime64[s]"), None).labels[0]
+        between = ticks[np.isnan(places)].astype(np.int64).astype("datetime64[s]")
+        time = LocalClock(between, None, zone).labels[0]
         _refuse(f"This export has a row at {time}", monitor, " That time falls between two of them.")
     first, second = (frame[name].to_numpy() for name in ("tick", "second_tick"))
     moves = (places - ticks).astype(np.int64)[np.searchsorted(ticks, first)]
     return frame.with_columns(tick=first + moves, second_tick=second + moves)
 
 
-def check_not_totals(new: Snapshots, monitor: Monitor, cells: Sequence[str]) -> None:
+def check_not_totals(new: Snapshots, monitor: Monitor, cells: Sequence[str], zone: Mapping[str, Any]) -> None:
     """Refuse loads that are running totals, or a whole day's. They would excuse any bad state."""
     if new.loads is None or not len(new):
         return
@@ -68,8 +69,9 @@ def check_not_totals(new: Snapshots, monitor: Monitor, cells: Sequence[str]) -> 
     # A real crowd of that size makes cells bad.
     is_total = (is_high & (new.labels == 0)).sum(axis=1) > np.maximum(n_cells * _TOTALS_SHARE, WIDE_CELLS)
     if is_total.any():
+        times = local_times(new.times, zone)
         raise InputError(
-            f"At {time_label(new.times[is_total.argmax()])} most cells have over {_DAILY_LOADS} times their "
+            f"At {time_label(times[is_total.argmax()])} most cells have over {_DAILY_LOADS} times their "
             "usual peak load, and are not bad. So the load accumulates, or is in another unit."
         )
 
@@ -126,6 +128,7 @@ def released(
     every: PeriodRows,
     n_expected: Ints,
     recent: Snapshots | None,
+    zone: Mapping[str, Any],
     notes: list[str],
 ) -> Snapshots:
     """Those of the `new` periods' snapshots that some cell has finished, with notes on the others.
@@ -135,7 +138,7 @@ def released(
     scored = recent.times[recent.known.any(axis=1)] if recent is not None else snapshots.times[:0]
     is_scored, is_whole = np.isin(snapshots.times, scored), new.n_rows >= n_expected
     is_released = finished_periods(n_expected, new.n_rows) | (is_scored & is_whole.any(axis=1))
-    labels = np.array(Clock(snapshots.times, None).labels)
+    labels = np.array(LocalClock(snapshots.times, None, zone).labels)
     if len(waiting := np.flatnonzero(~is_released & ~is_scored)):
         n_lacking = max(int(n_expected.max() - new.n_rows[waiting[-1]].max()), 1)
         notes.append(

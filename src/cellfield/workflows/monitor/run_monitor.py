@@ -17,10 +17,10 @@ from cellfield.parallel.scheduler import pool_at
 from cellfield.tables.formats.database import is_database
 from cellfield.tables.source import FileOptions, with_one_selection
 from cellfield.workflows.calendar_file import as_calendar, read_calendar
-from cellfield.workflows.clock import Clock
 from cellfield.workflows.model_file import SavedModel, load_model
-from cellfield.workflows.monitor.arrival import read_arrival
+from cellfield.workflows.monitor.arrival import Held, read_arrival
 from cellfield.workflows.monitor.autumn_hour import sparing_alarms
+from cellfield.workflows.monitor.local_clock import LocalClock
 from cellfield.workflows.monitor.monitor_options import MonitorOptions
 from cellfield.workflows.monitor.rescoring import follows_soon, rewound, too_old, updated
 from cellfield.workflows.monitor.watch_result import Watch
@@ -78,7 +78,12 @@ def watch(options: MonitorOptions) -> Watch:
         calendar=entries,
         held=arrival.held,
     )
-    notes = (*_time_notes(before, new, ignored, monitor), *arrival.notes, *autumn_notes, *calendar_notes)
+    notes = (
+        *_time_notes(before, new, ignored, monitor, state.held),
+        *arrival.notes,
+        *autumn_notes,
+        *calendar_notes,
+    )
     return Watch(
         saved=saved,
         state=state,
@@ -155,17 +160,19 @@ def _verdict_rows(state: WatchState, new: Snapshots) -> list[int]:
     return list(np.flatnonzero(np.isin(log.clock.times, times) | with_news).tolist())
 
 
-def _time_notes(before: WatchState, new: Snapshots, ignored: Bools, monitor: Monitor) -> tuple[str, ...]:
+def _time_notes(
+    before: WatchState, new: Snapshots, ignored: Bools, monitor: Monitor, held: Held
+) -> tuple[str, ...]:
     """Notes on snapshots that were too old to score again, and on gaps of more than a day."""
     notes = []
     if ignored.any():
-        clock = Clock(new.times[ignored], monitor.period)
+        clock = LocalClock(new.times[ignored], monitor.period, held)
         notes.append(
             f"Ignored: {clock.span(clock.labels[0], clock.labels[-1])}, scored before and now too old to "
             "change. To score other counters for those times, give all their exports in one run, with "
             "another folder."
         )
-    clock = Clock(np.union1d(before.recent.times[-1:], new.times), monitor.period)
+    clock = LocalClock(np.union1d(before.recent.times[-1:], new.times), monitor.period, held)
     for row in clock.gaps:
         ends = clock.times[row - 1 : row + 1]
         gaps = monitor.schedule.gaps(ticks_of(ends))

@@ -17,8 +17,8 @@ from cellfield.workflows.cell_summaries import cell_table, worst_first
 from cellfield.workflows.incident_rows import NEXT_STEP
 from cellfield.workflows.map_marks import MappedCells
 from cellfield.workflows.model_file import SavedModel
-from cellfield.workflows.monitor.arrival import unix_seconds
 from cellfield.workflows.monitor.folder_names import METRICS_NAME, MONITOR_FILES, STATE_NAME
+from cellfield.workflows.monitor.local_clock import in_local_time, unix_seconds
 from cellfield.workflows.monitor.metrics import run_metrics
 from cellfield.workflows.monitor.watch_state import WatchState
 
@@ -60,10 +60,10 @@ class Watch(Result):
     exports: tuple[Path, ...]
     files = MONITOR_FILES
 
-    @property
+    @cached_property
     def log(self) -> AlarmLog:
         """The alarms and incidents of this run and all earlier ones."""
-        return self.state.log
+        return in_local_time(self.state.log, self.state.held)
 
     @cached_property
     def incidents(self) -> pl.DataFrame:
