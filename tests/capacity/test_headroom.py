@@ -1,5 +1,6 @@
 """Headroom from the KPIs, against a world whose chances are known in closed form."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -271,3 +272,35 @@ def test_rows_that_are_missing_at_random_do_not_move_the_busy_hours_prb_use():
     rows = rows.filter(np.random.default_rng(5).random(len(rows)) > 0.3)
     found = cellfield.analyze(rows, bad="prb_util > 80", **OPTIONS).stress.cells["prb"]
     assert found.mean() == pytest.approx(100 * median_prb(BUSY).clip(0, 1).mean(), abs=1.2)
+
+
+@pytest.mark.parametrize(("swing", "tightest"), [(0.05, [14]), (0.5, [17, 18, 19])])
+def test_the_headroom_is_that_of_the_hour_with_the_least_room(swing, tightest, tmp_path):
+    # Users are most at 14:00, but each asks for most at 22:00.
+    demand = 0.85 * np.exp(swing * np.cos(2 * np.pi * (np.arange(336) - 22) / 24))[:, None]
+    noise = np.random.default_rng(1).lognormal(0, NOISE_SD, LOADS.shape)
+    table = export(LOADS, prb_util=100 * (median_prb(LOADS * demand) * noise).clip(0, 1))
+    analysis = cellfield.analyze(table, bad="prb_util > 80", **OPTIONS)
+    model = cellfield.write_outputs(analysis, tmp_path).with_name("model.cellfield")
+
+    def truth(hour):
+        loads = users(np.full(200, hour), seed=2) * demand[hour]
+        level = true_chances(loads).mean() + 0.1
+        return brentq(lambda growth: true_chances(loads * (1 + growth)).mean() - level, 0, 2, xtol=0.002)
+
+    stress = cellfield.stress(model)
+    hour, answer = stress.basis.reference.hour, stress.findings_by_topic["headroom"].answer
+    assert hour in tightest and (f"at {hour}:00, the hour with the least room" in answer) == (hour != 14)
+    assert stress.headroom == analysis.stress.headroom == pytest.approx(min(map(truth, tightest)), abs=0.03)
+    limited, at_hour = (cellfield.stress(model, limit=0.3, hour=each).headroom for each in (None, hour))
+    assert limited == pytest.approx(at_hour, abs=0.01)
+    at_14 = cellfield.stress(model, hour=14)
+    assert at_14.headroom == pytest.approx(truth(14), abs=0.03)
+    assert at_14.basis.reference.description == "the busy hour (14:00)"
+    assert stress.cells["busy_hour"].median() == 14
+
+
+def test_two_caveats_share_their_brackets(analysis):
+    doubted = replace(analysis.stress, basis=replace(analysis.stress.basis, doubt="too few data"))
+    answer = doubted.findings_by_topic["weakest"].answer
+    assert answer.endswith("(beyond the loads seen, and unreliable: too few data)")

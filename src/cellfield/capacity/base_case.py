@@ -180,10 +180,13 @@ class BaseCase:
             choice = f"Its hours are {', '.join(map(str, seen))}." if seen else "Its times have no hours."
             raise InputError(f"The history has no loads for hour {hour}. {choice}")
         old, means = self.reference, self.hourly_loads[hour]
-        usual = old.loads.mean(axis=0)
-        loads = means * np.divide(old.loads, usual, out=np.ones_like(old.loads), where=usual > 0)
+        # The growth seen is the busy hour's, also in an hour that replaces it.
+        is_same = old.instead_of is None or hour == old.hour
+        usual = old.loads.mean(axis=0) if is_same else self.hourly_loads[old.instead_of]
         ratio = float(np.nanmean(usual) / max(np.nanmean(means), 1e-30))
-        reference = Reference(loads, hour, (1 + old.growth_seen) * ratio - 1, busy=hour == old.hour)
+        reference = Reference(
+            means * old.scatter(), hour, (1 + old.growth_seen) * ratio - 1, hour == old.busy_hour
+        )
         return replace(
             self, reference=reference, counted=self.counted & ~np.isnan(means), is_hour_chosen=True
         )
@@ -194,6 +197,8 @@ class BaseCase:
             name: np.asarray(value) for name in _PLAIN_FIELDS if (value := getattr(self, name)) is not None
         }
         plain["is_busy"] = np.array(self.reference.busy)
+        if self.reference.instead_of is not None:
+            plain["instead_of"] = np.array(self.reference.instead_of)
         return models_to_arrays([self.model, *self.plausible]) | plain
 
     @classmethod
@@ -206,7 +211,8 @@ class BaseCase:
     ) -> "BaseCase":
         """The base case that `to_arrays` described, on the network of `like`."""
         model, *plausible = models_from_arrays(arrays, like)
-        reference = replace(reference, busy=bool(arrays.get("is_busy", True)))
+        instead_of = int(arrays["instead_of"]) if "instead_of" in arrays else None
+        reference = replace(reference, busy=bool(arrays.get("is_busy", True)), instead_of=instead_of)
         # A file of an earlier release lacks some, which keep their defaults.
         stored = {name: arrays[name] for name in _PLAIN_FIELDS if name in arrays}
         plain: dict[str, Any] = {name: each if each.ndim else each.item() for name, each in stored.items()}

@@ -22,26 +22,40 @@ _CURED_EVENTS = 12
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """The busy hour's loads.
+    """The loads that a stress test starts from: the busy hour's, unless another hour took its place.
 
     Attributes:
         loads: (R, N) on up to 32 of its snapshots, evenly spread. Where a load is unknown, the cell's own
             mean in that hour stands in; NaN if it has none.
         hour: the hour of the day; None if the times have no hours.
         growth_seen: how far the highest network load of the history lies above this one, as a share of it.
-        busy: False if the user chose another hour, or if there is a snapshot a day, so that all count.
+        busy: False for another hour, or if there is a snapshot a day, so that all count.
+        instead_of: the busy hour, if this one replaces it for having less room.
     """
 
     loads: Floats
     hour: int | None
     growth_seen: float
     busy: bool = True
+    instead_of: int | None = None
+
+    @property
+    def busy_hour(self) -> int | None:
+        """The hour with the most load, unless the user chose another."""
+        return self.hour if self.busy else self.instead_of
+
+    def scatter(self, days: Ints | slice = slice(None)) -> Floats:
+        """(days, N) each cell's load as a multiple of its mean."""
+        usual, loads = self.loads.mean(axis=0), self.loads[days]
+        return np.asarray(np.divide(loads, usual, out=np.ones_like(loads), where=usual > 0))
 
     @property
     def description(self) -> str:
         """The reference in words, to go in a sentence."""
         if self.hour is None:
             return "the busiest snapshots" if self.busy else "a usual day"
+        if self.instead_of is not None:
+            return f"the hour with the least room ({self.hour:02d}:00)"
         return f"the busy hour ({self.hour:02d}:00)" if self.busy else f"the hour from {self.hour:02d}:00"
 
 

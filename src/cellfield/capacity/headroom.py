@@ -17,9 +17,9 @@ from cellfield.parallel.threads import map_threads
 BAND = (0.05, 0.95)
 # The model's error is tried at these evenly spread normal scores.
 ERROR_SCORES = ndtri((np.arange(15) + 0.5) / 15)
-_LIMIT_ABOVE_REFERENCE = 0.1
+LIMIT_ABOVE_REFERENCE = 0.1
 # The growths at which a curve may end.
-_TOP_GROWTHS = (0.5, 1.0, 2.0)
+TOP_GROWTHS = (0.5, 1.0, 2.0)
 # A curve's steps. It has fewer from `_LARGE_NODES` cells up.
 _STEPS, _STEPS_LARGE, _LARGE_NODES = 20, 10, 500
 
@@ -66,13 +66,13 @@ def growth_curve(
     def share(growth: float) -> float:
         return float(hours.shares(hours.chances(growth)).mean())
 
-    level = share(0) + _LIMIT_ABOVE_REFERENCE if limit is None else limit
+    level = share(0) + LIMIT_ABOVE_REFERENCE if limit is None else limit
     steps = _STEPS if len(hours.counted) < _LARGE_NODES else _STEPS_LARGE
     if share(0) > level:
         growth = np.linspace(-1, 0.25, steps + 1)
     else:
         # End the curve well past the headroom, so that its range fits too.
-        top = next((top for top in _TOP_GROWTHS if share(top / 2) > level), _TOP_GROWTHS[-1])
+        top = next((top for top in TOP_GROWTHS if share(top / 2) > level), TOP_GROWTHS[-1])
         growth = np.linspace(0, top, steps + 1)
     headroom = None
     if step := int(np.argmax(np.array(list(map_threads(share, growth.tolist()))) > level)):
@@ -95,7 +95,7 @@ def growth_curve(
         for side, (end, error) in enumerate(zip(ends, errors, strict=True)):
             if end is not None:
                 end = max(headroom + float(np.copysign(np.hypot(end - headroom, error), error)), -1)
-                ends[side] = end if end <= _TOP_GROWTHS[-1] else None
+                ends[side] = end if end <= TOP_GROWTHS[-1] else None
     uncoupled = hours.uncoupled_shares(growth) if hours.spreads else None
     return GrowthCurve(
         growth, expected, low, high, uncoupled, share(0), level, headroom, (ends[0], ends[1]), growth_seen

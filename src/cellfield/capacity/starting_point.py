@@ -17,6 +17,7 @@ from cellfield.capacity.observed_shares import shift_to_observed, steepened
 from cellfield.capacity.predictor import Predictor
 from cellfield.capacity.refusal import Refusal
 from cellfield.capacity.rule_terms import rule_terms
+from cellfield.capacity.tightest_hour import at_tightest_hour
 from cellfield.core.arrays import Floats
 from cellfield.core.errors import InputError
 from cellfield.core.limits import LimitRule
@@ -124,7 +125,7 @@ def find_starting_point(
     basis = replace(
         basis, predictor=predictor, around_seen=_around_seen(predictor, recent), growth_error=error
     )
-    return StartingPoint(basis, predictor)
+    return StartingPoint(at_tightest_hour(basis, None, seed), predictor)
 
 
 def _fitted(

@@ -12,6 +12,7 @@ from cellfield.capacity.load_history import WholeHistory
 from cellfield.capacity.refusal import Refusal
 from cellfield.capacity.starting_point import find_starting_point
 from cellfield.capacity.stress_test import run_stress_test
+from cellfield.capacity.tightest_hour import at_tightest_hour
 from cellfield.core.arrays import Bools, Floats
 from cellfield.core.errors import InputError, option
 from cellfield.core.options import takes
@@ -44,7 +45,7 @@ def stress(options: StressArguments) -> Stress | Refusal:
 
     Args:
         source: a model file or an analysis; or a `Fit` or `Model` of two states, which needs `loads`.
-        loads: (T, N) the history, whose busy hour is the reference; or (N,) the reference itself.
+        loads: (T, N) the history, whose tightest hour is the reference; or (N,) the reference itself.
         states: (T, N) as for `fit`. With them, the reference starts from its observed share of bad cells.
         times: (T,) dates. Without them, the busiest 24th of the rows stand for the busy hour.
         growth: one growth for all cells, (N,), {cell name: growth}, or a file or frame of both. An event's
@@ -61,6 +62,8 @@ def stress(options: StressArguments) -> Stress | Refusal:
         return _change_alone(options, saved, basis) if is_changed and saved and saved.measured else basis
     if options.hour is not None:
         basis = basis.at_hour(options.hour)
+    elif options.limit is not None:
+        basis = at_tightest_hour(basis, options.limit, options.seed)
     network = basis.model.network
     stated, scenario = _load_scenario(options, network)
     if is_changed:

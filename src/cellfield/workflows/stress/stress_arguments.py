@@ -28,7 +28,7 @@ class StressArguments(StressOptions):
     loads: "ArrayLike | None" = field(default=None, kw_only=False)
     states: "ArrayLike | None" = None
     times: "ArrayLike | None" = None
-    hour: Annotated[int | None, Option("0-23", "Start from this hour, and not from the busy hour.")] = None
+    hour: Annotated[int | None, Option("0-23", "Start from this hour, not the one with least room.")] = None
     growth: Annotated[
         Any,
         Option(

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cellfield.capacity.busy_hour import Reference
 from cellfield.capacity.refusal import HEADROOM_QUESTION
 from cellfield.capacity.stress_test import StressAnswers
 from cellfield.capacity.tipping import ABRUPT_GROWTH
@@ -29,7 +30,8 @@ def stress_findings(study: StressAnswers) -> dict[str, Finding]:
     A scenario comes before those, and if trouble spreads between sites, cascade comes after. Last is
     trust, unless the model was given, or saved without a back-test.
     """
-    headroom = _marked_if_unseen(_headroom(study), headroom_is_unseen(study))
+    headroom = _with_hour(_headroom(study), study.basis.reference)
+    headroom = _marked_if_unseen(headroom, headroom_is_unseen(study))
     findings = {
         "headroom": replace(headroom, detail=" ".join([headroom.detail, *_own_headrooms(study)])),
         "tipping": _tipping(study),
@@ -42,7 +44,7 @@ def stress_findings(study: StressAnswers) -> dict[str, Finding]:
         findings = {"scenario": _scenario(study.scenario, int(study.basis.counted.sum()))} | findings
     basis = study.basis
     findings = {
-        topic: qualified(
+        topic: _with_doubt(
             finding,
             basis.states_doubt if topic == "tipping" and study.tipping and basis.uses_kpis else basis.doubt,
         )
@@ -117,6 +119,17 @@ def _headroom(study: StressAnswers) -> Finding:
     detail = f"{today} A growth of {' to '.join(ends)} makes that {limit}, which is {rise}."
     tone: Tone = "attention" if curve.headroom < _LITTLE_HEADROOM else "plain"
     return Finding(question, f"About {curve.headroom:.0%} more", detail, tone)
+
+
+def _with_hour(headroom: Finding, reference: Reference) -> Finding:
+    """Says why, if the headroom is not the busy hour's."""
+    if reference.instead_of is None:
+        return headroom
+    return replace(
+        headroom,
+        answer=f"{headroom.answer} at {reference.hour:02d}:00, the hour with the least room",
+        detail=f"{headroom.detail} At {reference.instead_of:02d}:00 there is more load, but more room too.",
+    )
 
 
 def _in_cells(n_cells: int, *shares: float) -> list[str]:
@@ -236,6 +249,12 @@ def _scenario(outcome: ScenarioResult, n_cells: int) -> Finding:
 
 def _marked_if_unseen(finding: Finding, beyond_seen: bool) -> Finding:
     return replace(finding, answer=finding.answer + " (beyond the loads seen)" * bool(beyond_seen))
+
+
+def _with_doubt(finding: Finding, doubt: str) -> Finding:
+    """With both caveats in one pair of brackets."""
+    finding = qualified(finding, doubt)
+    return replace(finding, answer=finding.answer.replace(") (unreliable", ", and unreliable"))
 
 
 def _growth_in_words(growth: float) -> str:
