@@ -62,3 +62,15 @@ def test_a_fault_in_a_tenth_of_the_history_does_not_drag_the_bands():
         ends, healthy = found[name][1:, :, cells], healthy_bands()[name][1:, :, cells]
         # Least squares would move an end by more than the band's whole width.
         assert np.mean(np.abs(ends - healthy) / (healthy[1] - healthy[0])) < 0.15, name
+
+
+@pytest.mark.parametrize("collapses", [False, True])
+def test_a_busy_cells_throughput_has_a_wide_band_only_in_a_network_where_it_collapses(collapses):
+    values = counters()
+    prb = values["prb"] = (1.25 * values["prb"]).clip(max=1)
+    values["throughput"] *= np.minimum((1 - 0.97 * prb) / 0.25, 1) ** collapses
+    *history, kpis = series(values, PAST)
+    monitor = cellfield.Monitor(analysis().monitor.model).calibrate(*history, kpis=kpis)
+    value, low, high = monitor.kpi_bands(*series(values, LATER), np.arange(len(NAMES)))["throughput"]
+    assert np.mean((value < low)[prb[LATER] > 0.9]) < 0.1
+    assert (np.median((low / high)[(prb[LATER] > 0.85) & (prb[LATER] < 0.9)]) < 0.4) == collapses

@@ -21,6 +21,7 @@ from cellfield.expectation.habits import LEAST_AVAILABILITY, Habits, by_day, tra
 from cellfield.expectation.noise import Noise
 from cellfield.expectation.regressors import LoadTerms, load_terms, spread_terms, time_terms
 from cellfield.expectation.ridge import N_FOLDS, combine
+from cellfield.expectation.saturation import FULLNESS_FROM_PRB, fullness
 from cellfield.expectation.scales import LOAD, KpiScale
 
 # A cell is idle below this multiple of the load's offset, which is 2% of a typical load.
@@ -39,7 +40,7 @@ _LOAD_OF_FEW, _CQI_OF_FEW = 0.7, 1.0
 _BUSY_PRB, _PRB_OF_BUSY = 0.5, 0.13
 # The loads of all cells scatter more on odd days. A scatter up to this multiple of the usual is chance.
 _USUAL_SCATTER = 1.15
-_PLAIN_FIELDS = ("profiles", "shift_sd", "days_seen", "fold_ticks")
+_PLAIN_FIELDS = ("profiles", "shift_sd", "days_seen", "fold_ticks", "steepness")
 
 
 class Readings(NamedTuple):
@@ -118,6 +119,7 @@ class Expectation:
         shift_sd: (K,) how much the network's shift varies.
         days_seen: (2,) whether the history has weekdays, and weekends.
         fold_ticks: the length of the stretches of time that are dealt out to the folds.
+        steepness: of throughput's collapse in a full cell, as `fit_steepness` gives it.
     """
 
     scales: tuple[KpiScale, ...]
@@ -128,6 +130,7 @@ class Expectation:
     shift_sd: Floats
     days_seen: Bools
     fold_ticks: float
+    steepness: float = 0.0
 
     @property
     def names(self) -> list[str]:
@@ -198,6 +201,8 @@ class Expectation:
             # Users share what is left of the PRBs, so throughput falls steeply as they fill.
             left, usually_left = (1 - 0.9 * each.clip(0, 1) for each in (prb, usual))
             doubt = np.nan_to_num(np.log(usually_left / left).clip(0) + 0.15 * (prb > 0.9)).astype(np.float32)
+            is_busy = prb > FULLNESS_FROM_PRB
+            doubt[is_busy] = np.maximum(doubt[is_busy], self.steepness * fullness(prb[is_busy]))
             spreads[names.index("throughput")] = _root_sum_square(spreads[names.index("throughput")], doubt)
         factor = np.fmax(_root_sum_square(1, (_NEARLY_IDLE_PRB / prb.clip(0.005)) ** 2), 1)
         for name in set(names).intersection(_SET_BY_USERS):
@@ -249,7 +254,7 @@ class Expectation:
             Habits(*(arrays[each.name][()] for each in fields(Habits))),
             CellFits(*(arrays[name] for name in CellFits._fields)),
             Noise(*(arrays[each.name] for each in fields(Noise))),
-            **{name: arrays[name][()] for name in _PLAIN_FIELDS},
+            **{name: arrays[name][()] for name in _PLAIN_FIELDS if name in arrays},
         )
 
 

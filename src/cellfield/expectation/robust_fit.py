@@ -37,6 +37,7 @@ from cellfield.expectation.regressors import (
     time_terms,
 )
 from cellfield.expectation.ridge import N_FOLDS, Prior, combine, fit_ridge
+from cellfield.expectation.saturation import fit_steepness
 from cellfield.expectation.scales import LOAD, KpiScale
 from cellfield.network.graph import Network
 from cellfield.parallel.slabs import Slabs, runs
@@ -94,11 +95,17 @@ def fit_expectation(
     day = max(DAY_S, period) if has_dates(times) else 24 * period
     # With a few days, whole ones cannot be spared.
     fold_ticks = day if np.ptp(ticks) >= (N_FOLDS - 0.5) * day else max(day / 8, period)
-    shared, shift_sd, sampled, residuals = _fit_shared(sample, folds_of(ticks, fold_ticks))
+    shared, shift_sd, sampled, errors, spreads = _fit_shared(sample, folds_of(ticks, fold_ticks))
+    names, residuals = [scale.name for scale in shared.scales], errors / spreads
     own = zip(shared.scales, sample.scaled(shared.scales), residuals, strict=True)
     if jumpy := {scale.name for scale, *both in own if scale.name != LOAD and jumps_by_habit(*both)}:
         steady = {name: values for name, values in kpis.items() if name not in jumpy}
         return fit_expectation(network, times, loads, steady, left_out) if watched(steady) else None
+
+    steepness = 0.0
+    if {"prb", "throughput"} <= set(names):
+        at = names.index("throughput")
+        steepness = fit_steepness(sample.kpis["prb"], errors[at], spreads[at])
 
     fits = [sampled]
     if len(cells) < n_cells:
@@ -109,11 +116,12 @@ def fit_expectation(
         shared.scales,
         habits,
         CellFits(*(np.concatenate(each, axis=-1) for each in zip(*fits, strict=True))),
-        Noise.fit([scale.name for scale in shared.scales], residuals),
+        Noise.fit(names, residuals),
         shared.profiles,
         shift_sd,
         np.isin([False, True], sample.week_hours >= 120),
         fold_ticks,
+        steepness,
     )
 
 
@@ -145,10 +153,10 @@ def _readings(
     return Readings(ticks, week_hours, loads, around, arrays, off, left_out, never, habits.least_availability)
 
 
-def _fit_shared(sample: Readings, folds: Ints) -> tuple[_Shared, Floats, CellFits, Floats]:
+def _fit_shared(sample: Readings, folds: Ints) -> tuple[_Shared, Floats, CellFits, Floats, Floats]:
     """Fit the sample with vague priors, and again with those that it gave.
 
-    Also returns the (K,) spread of the network's shifts, the fits, and (K, T, n) standardised residuals.
+    Also returns the (K,) spread of the network's shifts, the fits, and (K, T, n) residuals and spreads.
     """
     names = grouped([name for name in watched(sample.kpis) if name != "availability"])
     scales = tuple(KpiScale.fit(name, sample.kpis[name], sample.loads) for name in names)
@@ -189,7 +197,7 @@ def _fit_shared(sample: Readings, folds: Ints) -> tuple[_Shared, Floats, CellFit
         spread_priors=_pooled(shared.spread_priors, spread_folds, has_values),
     )
     fits, residuals, spreads, _ = _fit_cells(shared, sample)
-    return shared, shift_sd.astype(np.float32), fits, residuals / spreads
+    return shared, shift_sd.astype(np.float32), fits, residuals, spreads
 
 
 def _pooled(priors: list[Prior], coefficients: Floats, has_values: Bools) -> list[Prior]:

@@ -1,4 +1,4 @@
-"""Exports that support a worst-cell list, but no fit."""
+"""Exports of a few hours or days."""
 
 import json
 
@@ -7,6 +7,7 @@ import pytest
 from made_up import OPTIONS, export
 
 import cellfield
+from cellfield.workflows.demo import write_demo_inputs
 
 
 @pytest.mark.parametrize("hours", [1, 11])
@@ -60,3 +61,12 @@ def test_a_kpi_does_not_replace_a_column_of_its_name():
     cells = cellfield.analyze(kpis, kpi={"rank": "users * 0 + 2", "bad": "users * 0 + 3"}, **OPTIONS).cells
     assert cells.select("rank_kpi", "bad_kpi").row(0) == pytest.approx((2, 3))
     assert cells["bad"].sum() == (kpis["prb"] > 0.8).sum()
+
+
+def test_throughput_that_collapses_in_the_busy_hours_of_a_few_days_is_no_incident(tmp_path):
+    settings = write_demo_inputs(tmp_path)
+    kpis = pl.read_csv(settings.kpis[0], try_parse_dates=True)
+    for days, causes in (((13, 15), []), ((19, 22), ["demand", "interference"])):
+        part = kpis.filter(pl.col("time").dt.day().is_between(*days))
+        incidents = cellfield.analyze(part, neighbours=settings.neighbours[0]).incidents
+        assert sorted(incidents.filter("clear")["cause"]) == causes
