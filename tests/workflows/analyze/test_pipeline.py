@@ -88,11 +88,11 @@ def test_incidents_are_ranked_by_traffic_and_left_out_of_the_fit(kpi):
 
 def test_one_day_of_data_gives_no_bare_answer():
     kpis, neighbours, _ = export(hours=26)
-    health, headroom, _, trust, coupling, *_ = cellfield.analyze(
+    health, headroom, first_fix, trust, coupling, *_ = cellfield.analyze(
         kpis, neighbours=neighbours, **OPTIONS
     ).findings
     assert "too few data" in trust.answer
-    for finding in (health, headroom, coupling):
+    for finding in (health, headroom, first_fix, coupling):
         assert finding.tone == "unanswered" or "too few data" in finding.answer
 
 

@@ -196,10 +196,11 @@ class Analysis(Result, HoldsModel):
             trust = with_back_test(trust, told["trust"], stress.basis.uses_kpis)
         elif self.predictor and (test := self.predictor.back_test) and test.is_useless:
             trust = with_back_test(trust, back_test_finding(test, False), self.predictor.uses_kpis)
+        incident_doubt = "" if has_kpis else doubt
         return (
-            health if has_kpis else qualified(health, doubt),
+            qualified(health, incident_doubt),
             told["headroom"],
-            first_fix_finding(log, self.worst_cells),
+            qualified(first_fix_finding(log, self.worst_cells), incident_doubt),
             trust,
             qualified(coupling, doubt),
             *([told["weakest"]] if stress else []),
