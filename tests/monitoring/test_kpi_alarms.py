@@ -71,6 +71,23 @@ def test_a_healthy_week_has_few_alarms_and_none_for_the_carrier_that_is_off_at_n
         assert each.alarms.filter(at_night, pl.col("cells").list.contains(NAMES[SAVER])).is_empty()
 
 
+@pytest.mark.parametrize(("rise_db", "causes"), [(3.5, ["outage"]), (9, ["interference", "outage"])])
+def test_an_outage_explains_a_slight_rise_of_its_neighbours_interference(rise_db, causes):
+    values = counters(NOON, **FAULTS["outage"])
+    values["interference"][np.ix_(NOON, [7, 8])] += rise_db
+    assert sorted(watched(values).incidents.filter("clear")["cause"]) == causes
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_apart"), [([9, 16, 20, 21, 25, 26], False), ([25, 26, 27, 31, 32], True)]
+)
+def test_congestion_two_edges_from_an_outage_is_its_knock_on_if_it_touches_its_neighbours(cells, is_apart):
+    values = counters(DAWN, **FAULTS["outage"])
+    values["prb"][np.ix_(DAWN, cells)] = 0.75
+    alarms = watched(values, DAWN[:1]).alarms
+    assert set(alarms["cause"]) == ({"outage", "demand"} if is_apart else {"outage"})
+
+
 def test_that_carriers_outage_by_day_is_found():
     found = the_incident(counters(NOON, [SAVER], kept=0))
     assert (found["cause"], found["cells"], found["start"]) == ("outage", [NAMES[SAVER]], LABELS[NOON[0]])
@@ -207,3 +224,14 @@ def test_with_sites_alone_a_worse_signal_during_an_outage_is_a_fault_only_if_use
     assert [sorted(each) for each in incidents.filter(cause="outage")["cells"]] == [["C12", "C13", "C14"]]
     named = incidents.filter(pl.col("cells").list.contains("C28"))
     assert named["cause"].to_list() == ([] if kept == 1 else ["coverage"])
+
+
+def test_with_sites_alone_more_prb_use_during_an_outage_is_demand_only_at_the_usual_cqi():
+    options = {name: value for name, value in OPTIONS.items() if name != "neighbours"}
+    saved = cellfield.analyze(table(counters(), range(HISTORY)), **options).saved_model
+    for cqi, causes in ((0, ["demand", "outage"]), (-0.6, ["outage"])):
+        values = counters(NOON, **FAULTS["outage"])
+        values["prb"][NOON, 28] *= 1.4
+        values["throughput"][NOON, 28] *= 0.6
+        values["cqi"][NOON, 28] += cqi
+        assert sorted(cellfield.watch(saved, table(values, DAY)).log.incidents["cause"]) == causes

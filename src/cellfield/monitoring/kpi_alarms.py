@@ -30,6 +30,8 @@ _OFFSET = 3.8
 _TO_JOIN, _TO_NAME = 4.0, 4.0
 # A fault's neighbours get other loads, and so another mix of users. That cannot explain these causes.
 _NOT_FROM_LOAD = ("outage", "interference", "transport")
+# But an outage's users are far from the cells that take them, and so raise uplink interference by up to this.
+_KNOCK_ON_DB = 5.0
 # A cell's users are leaving if its load is this many spreads below the usual.
 _USERS_LEAVING = 2.0
 _MOST_ROUNDS = 4
@@ -267,10 +269,15 @@ class KpiTest:
         if detection.cause == "outage" and self._has_load:
             near = self._widened(near) | self._taking_lost_load(own, now)
         if detection.cause in ("outage", "demand") and self._has_load:
-            near |= self._taking_interference(own, ratios, now)
+            near |= self._taking_interference(own, detection.cause == "outage", ratios, now)
         is_load_fault = detection.cause in ("outage", "coverage", "demand")
         lanes = ~np.isin(self._causes, _NOT_FROM_LOAD) if is_load_fault else self._causes == detection.cause
         ratios[:, near] = np.where(lanes, np.minimum(ratios[:, near], 0), ratios[:, near])
+        if detection.cause == "outage" and "interference" in self._lanes:
+            kpi = self._expectation.names.index("interference")
+            rise_db = now.of(now.expected.values)[kpi] - now.of(now.expected.levels)[kpi]
+            slight = np.ix_((0, 1), near & (rise_db < _KNOCK_ON_DB), self._lanes["interference"])
+            ratios[slight] = np.minimum(ratios[slight], 0)
         return near if is_load_fault else own
 
     def _taking_lost_load(self, lost: Bools, now: KpiRow) -> Bools:
@@ -284,7 +291,7 @@ class KpiTest:
         taking[order[np.cumsum(gains[order]) <= -2 * gains[lost].sum()]] = True
         return taking
 
-    def _taking_interference(self, fault: Bools, ratios: Floats, now: KpiRow) -> Bools:
+    def _taking_interference(self, fault: Bools, is_outage: bool, ratios: Floats, now: KpiRow) -> Bools:
         """(N,) where only sites are known, the cells whose signal is worse although their users stay.
 
         Load that moves interferes with the cells around it, which looks like a loss of coverage. Any cell may
@@ -299,7 +306,11 @@ class KpiTest:
         may_be_beside = (now.residuals[0] > -_USERS_LEAVING) & (2 * gains < abs(gains[fault].sum()))
         # A cell that is busier rather than worse is left to the scan, since it may be part of a crowd.
         busier = ratios[..., self._causes == "demand"].max(axis=(0, 2), initial=0)
-        cells = np.flatnonzero(may_be_beside & (worse > busier))
+        is_worse = worse > busier
+        if is_outage and "cqi" in (names := self._expectation.names):
+            # More PRBs for no more users, at a lower CQI, are not a crowd's.
+            is_worse |= (busier > 0) & (now.residuals[names.index("cqi")] < -1) & (now.residuals[0] < 2)
+        cells = np.flatnonzero(may_be_beside & is_worse)
         taking[cells[np.argsort(-worse[cells], kind="stable")[: 6 * fault.sum()]]] = True
         return taking
 
@@ -320,12 +331,21 @@ class KpiTest:
         return missing._replace(cause="outage") if evidence > 2 * _TO_NAME else missing
 
     def _with_congestion(self, found: list[Detection], bad: Detection, ratios: Floats) -> list[Detection]:
-        """An alarm on states joins the fault that most of its cells are in or beside, or gets a cause."""
+        """An alarm on states joins the fault that most of its cells are in or beside, or gets a cause.
+
+        Failing that, it joins an outage that it touches, whose knock-on reaches one edge further.
+        """
         if bad.kind == "network" and len(bad.cells) > self._network.n_nodes / 2:
             # No local fault explains most of the network. Those found are parts of this one.
             found = [each for each in found if each.kind == "network" or each.cause in ABSENCES]
-        for number, each in enumerate(found):
-            near = self._widened(self._mask(each.cells))
+        reaches = [(number, self._widened(self._mask(each.cells))) for number, each in enumerate(found)]
+        reaches += [
+            (number, self._widened(near))
+            for number, near in reaches
+            if found[number].cause == "outage" and near[bad.cells].any()
+        ]
+        for number, near in reaches:
+            each = found[number]
             if each.cause != "counters" and near[bad.cells].mean() >= 0.5:
                 takes_kind = each.kind == "kpi" and each.cause != "outage" and bad.kind == "regional"
                 merged = each._replace(
