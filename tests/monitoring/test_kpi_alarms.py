@@ -88,6 +88,12 @@ def test_congestion_two_edges_from_an_outage_is_its_knock_on_if_it_touches_its_n
     assert set(alarms["cause"]) == ({"outage", "demand"} if is_apart else {"outage"})
 
 
+def test_an_outage_on_two_nights_of_a_fortnight_is_no_habit():
+    export = table(counters([74, 75, 194, 195], SITE, kept=0), range(HISTORY))
+    outages = cellfield.analyze(export, **OPTIONS).incidents.filter(cause="outage")
+    assert sorted(outages["start"]) == [LABELS[74], LABELS[194]]
+
+
 def test_that_carriers_outage_by_day_is_found():
     found = the_incident(counters(NOON, [SAVER], kept=0))
     assert (found["cause"], found["cells"], found["start"]) == ("outage", [NAMES[SAVER]], LABELS[NOON[0]])

@@ -18,6 +18,8 @@ _LONGEST_BREAK_S = 3500
 _NIGHT, _DAYTIME = np.isin(np.arange(24), [23, 0, 1, 2, 3, 4, 5]), slice(9, 22)
 # A habit shows at one hour on this share of the days, and on so many at least. At night it is likelier.
 _SHARE_OF_DAYS, _DAYS_BY_NIGHT, _DAYS_BY_DAY = 0.1, 2, 3
+# A quiet cell may be empty by chance, but not down. So two nights down are a habit only in a short history.
+_MOST_NIGHTS_FOR_TWO_DOWN = 7
 # A cell is idle at this share of its mean load, and sleeps on demand if it is so for this share of daytime.
 _IDLE, _SHARE_OF_DAYTIME = 0.03, 0.015
 
@@ -83,9 +85,8 @@ def _least_availability(times: NDArray[Any]) -> float:
 
 def hours_down(times: NDArray[Any], availability: Slabs, left_out: Slabs | None = None) -> Bools:
     """(168, N) the hours of the week at which each cell is out of service by habit."""
-    return _habitual_hours(
-        times, _counts_up_to(_least_availability(times) - 1e-6, times, availability, left_out)
-    )
+    counts = _counts_up_to(_least_availability(times) - 1e-6, times, availability, left_out)
+    return _habitual_hours(times, counts, _MOST_NIGHTS_FOR_TWO_DOWN)
 
 
 def _counts_up_to(limit: Floats | float, times: NDArray[Any], values: Slabs, left_out: Slabs | None) -> Ints:
@@ -103,7 +104,7 @@ def _counts_up_to(limit: Floats | float, times: NDArray[Any], values: Slabs, lef
     return np.asarray(values.partitions.total(count, hours, partitions_or_none(left_out, values)))
 
 
-def _habitual_hours(times: NDArray[Any], counts: Ints) -> Bools:
+def _habitual_hours(times: NDArray[Any], counts: Ints, most_nights_for_two: float = np.inf) -> Bools:
     if not has_dates(times):
         return np.tile(counts[0] >= max(_SHARE_OF_DAYS * len(times), _DAYS_BY_DAY), (168, 1))
     seen = np.bincount(hours_of_week(times), minlength=168)[:, None]
@@ -113,7 +114,8 @@ def _habitual_hours(times: NDArray[Any], counts: Ints) -> Bools:
     days_off, n_days = (each.reshape(7, 24, -1).sum(axis=0) for each in (weeks_off, n_weeks))
     # An outage that lasts for days adds the same to every hour, and is no habit unless it fills the history.
     beyond_outages = days_off - days_off[n_days[:, 0] > 0].min(axis=0)
-    fewest = np.where(_NIGHT[:, None], np.clip(n_days, 1, _DAYS_BY_NIGHT), _DAYS_BY_DAY)
+    is_likelier = _NIGHT[:, None] & (n_days <= most_nights_for_two)
+    fewest = np.where(is_likelier, np.clip(n_days, 1, _DAYS_BY_NIGHT), _DAYS_BY_DAY)
     is_daily = (beyond_outages >= np.maximum(_SHARE_OF_DAYS * n_days, fewest)) | (
         days_off >= np.maximum(0.75 * n_days, fewest)
     )
