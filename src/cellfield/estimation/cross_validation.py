@@ -14,6 +14,7 @@ from cellfield.estimation.solution import Solution, shocked_chances
 from cellfield.estimation.terms import Term
 
 N_FOLDS = 4
+COMPARISON_TOLERANCE = 0.2  # of fits that are only compared, in squared standard errors
 MIN_SNAPSHOTS = 12  # also the number of stretches that time is cut into
 # In a large network, leaving one neighbourhood out barely moves the shock, and fewer points follow it.
 _LARGE_NETWORK, _SHOCK_POINTS_LARGE, _SHOCK_POINTS_SMALL = 150, 3, 9

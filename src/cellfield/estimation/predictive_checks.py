@@ -7,7 +7,7 @@ import numpy as np
 
 from cellfield.core.arrays import Floats, Ints
 from cellfield.core.seeds import generator
-from cellfield.estimation.cross_validation import CrossFit, pseudo_refit
+from cellfield.estimation.cross_validation import COMPARISON_TOLERANCE, CrossFit, pseudo_refit
 from cellfield.estimation.design import Design
 from cellfield.estimation.history import Block
 from cellfield.estimation.long_run_variance import cosine_components
@@ -22,7 +22,6 @@ _POOR_COVERAGE = 0.8
 _MAX_SIMULATED_STATES = 12_000_000
 _MIN_SIMULATED_SNAPSHOTS = 12
 _QUICK_SWEEPS = 24
-_TOLERANCE = 0.2  # of the fits that are compared, in squared standard errors
 
 
 @dataclass(frozen=True)
@@ -60,21 +59,22 @@ def check_fit(crossfit: CrossFit, order: Ints, seed: int) -> FitCheck:
 
     def without(terms: Term) -> CrossFit:
         start = whole.as_start_for(Design(history, whole.design.terms & ~terms))
-        return CrossFit(solve(start, tolerance=_TOLERANCE))
+        return CrossFit(solve(start, tolerance=COMPARISON_TOLERANCE))
 
     def log_loss_without(terms: Term) -> float:
         return float(without(terms).losses.sum()) / history.n_scored
 
-    scored = crossfit
-    if history is not whole.design.history:
+    if history is whole.design.history:
+        for_loss = for_band = crossfit
+    else:
         # The band is the whole network's. A mean over so many cells needs only the first step of a refit.
-        scored, crossfit = without(Term(0)), CrossFit(whole, partial(pseudo_refit, tolerance=np.inf))
-    shares = _simulated_shares(crossfit, seed)
+        for_loss, for_band = without(Term(0)), CrossFit(whole, partial(pseudo_refit, tolerance=np.inf))
+    shares = _simulated_shares(for_band, seed)
     observed, _, low, high = shares[:, ~np.isnan(shares[1])]
     covered = ((low <= observed) & (observed <= high)).astype(float)
     coverage, error = float(covered.mean()), float(np.linalg.norm(cosine_components(covered))) / len(covered)
     return FitCheck(
-        _log_loss(scored, seed) / history.n_scored,
+        _log_loss(for_loss, seed) / history.n_scored,
         log_loss_without(COUPLING_TERMS | Term.SHOCK),
         log_loss_without(COUPLING_TERMS) if whole.has_shock else None,
         coverage,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cellfield.core.progress import Progress
-from cellfield.estimation.cross_validation import CrossFit
+from cellfield.estimation.cross_validation import COMPARISON_TOLERANCE, CrossFit
 from cellfield.estimation.design import Design
 from cellfield.estimation.history import History
 from cellfield.estimation.load_scale import log_transform
@@ -24,7 +24,6 @@ _REMOVAL_ORDER = (
     Term.NODE_INTERCEPT,
     Term.SHOCK,
 )
-_TRIAL_TOLERANCE = 0.2
 _MIN_GAIN_NATS = 1.0  # over all the data; less is a tie, and ties go to the smaller model
 _SURE_GAIN_NATS = 10.0
 _MAX_EDGE_HESSIAN_VALUES = 1e7
@@ -56,7 +55,7 @@ def choose_terms(
     is_sampled = history is not whole
 
     def fitted(terms: Term, on: History) -> CrossFit:
-        return CrossFit(solve(best.whole.as_start_for(Design(on, terms)), tolerance=_TRIAL_TOLERANCE))
+        return CrossFit(solve(best.whole.as_start_for(Design(on, terms)), tolerance=COMPARISON_TOLERANCE))
 
     def better(term: Term, having: CrossFit, lacking: CrossFit) -> CrossFit:
         """Record the trial of a term, and return the fit that wins it."""

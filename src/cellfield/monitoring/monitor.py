@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import starmap
 from numbers import Real
 from typing import Any, cast
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtr
 
 from cellfield.core.archive import from_folder, into_folder
 from cellfield.core.arrays import Floats, Ints
@@ -33,6 +31,7 @@ from cellfield.monitoring.null_model import NullModel
 from cellfield.monitoring.periods import Calendar, Period
 from cellfield.monitoring.scan_statistic import ScanStatistic
 from cellfield.monitoring.schedule import Schedule
+from cellfield.monitoring.score_table import score_table
 from cellfield.monitoring.snapshots import Kpis, Snapshots, SnapshotSlabs
 from cellfield.monitoring.thresholds import Tail, Thresholds
 from cellfield.parallel.pool import HERE, Partitions, Pool
@@ -45,23 +44,6 @@ _CLEAR = 3e-4
 _FOR_SHIFT = 1000  # cells
 _FEW = 0.01  # as a share of the history
 _REGION_CELLS = 1000  # about as many as have a window on one regional fault
-EVENT_FIELDS: dict[str, Any] = {
-    "kind": pl.String,
-    "cells": pl.List(pl.Int64),
-    "bad": pl.Int64,
-    "expected": pl.Float64,
-    "impaired": pl.Int64,
-    "expected_impaired": pl.Float64,
-    "traffic": pl.Float64,
-    "p_value": pl.Float64,
-    "cause": pl.String,
-    "severity": pl.String,
-    "age": pl.Float64,
-    "evidence": pl.List(
-        pl.Struct({"kpi": pl.String, "value": pl.Float64, "usual": pl.Float64, "is_unusual": pl.Boolean})
-    ),
-}
-OPEN_FIELDS: dict[str, Any] = {"cause": pl.String, "cell": pl.Int64, "age": pl.Float64}
 _ORDINARY = Calendar()
 
 
@@ -262,7 +244,7 @@ class Monitor:
         thresholds = Thresholds(null_model.tails, self.false_alarm_rate)
         detector = Detector(self._scan, null_model, thresholds, self.expectation, self._kpi_scan)
         scores, memory = _run_tests(detector, series, log_odds, memory)
-        return self._table(series.timeline, scores), memory
+        return score_table(series.timeline, scores, null_model, thresholds), memory
 
     def kpi_bands(
         self,
@@ -352,37 +334,6 @@ class Monitor:
         if self._fitted is None:
             raise InputError("Call calibrate(states, loads) with a history before scoring.")
         return self._fitted
-
-    def _table(self, snapshots: Snapshots, scores: list[SnapshotScore]) -> pl.DataFrame:
-        """The table that `score` describes."""
-        null_model = self._null_model
-        known, bad = (np.array([getattr(each, name) for each in scores], int) for name in ("known", "bad"))
-        tested = np.array(["network" in each.statistics for each in scores], bool)
-        counts, scatter = np.where(tested, known, np.nan), null_model.scatters[-1]
-        modelled = np.array([each.modelled for each in scores])
-        thresholds = Thresholds(null_model.tails, self.false_alarm_rate)
-        chance = max(float(ndtr(-null_model.network_z_score(thresholds.limit("network")))), 1e-15)
-        low, high = (scatter.highest_count(np.maximum(known, 1), modelled, p) for p in (1 - chance, chance))
-        p_values = [min(1.0, *starmap(thresholds.p_value, each.statistics.items())) for each in scores]
-        alarms = [each.alarms for each in scores]
-        cells = [list(dict.fromkeys(cell for alarm in each for cell in alarm["cells"])) for each in alarms]
-        columns = {
-            # Polars takes no NumPy unit coarser than milliseconds.
-            "time": snapshots.times.astype("datetime64[us]") if snapshots.dated else snapshots.times,
-            "alarm": pl.Series([bool(each) for each in alarms], dtype=pl.Boolean),
-            "kind": pl.Series([each[0]["kind"] if each else None for each in alarms], dtype=pl.String),
-            "cells": pl.Series(cells, dtype=pl.List(pl.Int64)),
-            "known": known,
-            "bad": bad,
-            "observed_share": bad / counts,
-            "expected_share": np.where(tested, scatter.mean(modelled), np.nan),
-            "low_share": low / counts,
-            "high_share": high / counts,
-            "p_value": pl.Series(p_values, dtype=pl.Float64),
-            "events": pl.Series(alarms, dtype=pl.List(pl.Struct(EVENT_FIELDS))),
-            "open": pl.Series([each.still_open for each in scores], dtype=pl.List(pl.Struct(OPEN_FIELDS))),
-        }
-        return pl.DataFrame(columns, nan_to_null=True)
 
 
 def _run_tests(

@@ -14,8 +14,8 @@ from cellfield.core.kpi_roles import SEVERITIES
 from cellfield.core.times import DAY_S, hours_of_day
 from cellfield.monitoring.incidents import LULL_STEPS, SPREADING, Event, Incident, Onsets, join_alarms
 from cellfield.monitoring.lasting_faults import MOST_DAYS
-from cellfield.monitoring.monitor import EVENT_FIELDS
 from cellfield.monitoring.recovery import OpenFault, family
+from cellfield.monitoring.score_table import EVENT_FIELDS
 from cellfield.network.graph import Network
 from cellfield.workflows.clock import Clock
 from cellfield.workflows.incident_numbers import numbered
