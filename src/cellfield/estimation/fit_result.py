@@ -248,9 +248,9 @@ class Fit:
         estimate = float(weights @ self._solution.parameters[: len(weights)])
         half_width, reason = self._uncertainty.half_width(weights), self._unidentified_reason
         if Term.NODE_INTERCEPT in self._design.terms:
-            # A threshold for each cell biases the rest by about one part in T, however many cells there are
+            # A threshold for each cell biases the rest by up to two parts in T, however many cells there are
             # (Neyman and Scott, 1948). In a large network that is as much as their sampling error.
-            half_width += abs(estimate) / self._design.history.n_snapshots
+            half_width += 2 * abs(estimate) / self._design.history.n_snapshots
         if not reason and not half_width <= max(_VAGUE_HALF_WIDTH, abs(estimate) / 2):
             reason = f"The data do not identify the {name}: its interval is too wide to say anything."
         low, high = estimate - half_width, estimate + half_width
