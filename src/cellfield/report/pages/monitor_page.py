@@ -1,6 +1,7 @@
 """The report of `cellfield monitor`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import polars as pl
 
@@ -10,7 +11,6 @@ from cellfield.report.figures.cell_map import SliderStates, cell_map
 from cellfield.report.figures.incident_timeline import incident_marks, incident_rows, timeline
 from cellfield.report.pages.rendering import render_page
 from cellfield.workflows.cell_series import cell_series
-from cellfield.workflows.clock import Clock
 from cellfield.workflows.monitor.watch_result import CELLS_SHOWN, RECENT_SNAPSHOTS, Watch
 
 _TITLE = "Network monitor"
@@ -51,7 +51,7 @@ def page(watch: Watch, downloads: Mapping[str, bytes]) -> str:
         **tables,
         kpis=kpi_columns(watch.shown_cells, watch.saved.source),
         detail=cell_charts(
-            series, watch.saved.source, history.state_names, Clock(charted.times, log.clock.period)
+            series, watch.saved.source, history.state_names, replace(log.clock, times=charted.times)
         ),
     )
     return with_series(html, series)
