@@ -1,5 +1,6 @@
 """The command line: parse, call the library, print. Commands import the library only when they run."""
 
+import atexit
 import gc
 import io
 import os
@@ -81,6 +82,7 @@ def main() -> None:
     """Run the command in `sys.argv`. Any error exits with status 2, even if its message cannot be printed."""
     # At Python's usual rate, the search for garbage takes a third of the time that libraries need to load.
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # Nor is garbage worth a search as Python ends.
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A Windows code page cannot write every cell's name.
         sys.stdout.reconfigure(errors="backslashreplace")

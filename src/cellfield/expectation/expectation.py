@@ -222,7 +222,8 @@ class Expectation:
             reach = np.where(
                 is_unknown, np.nan, 2.1 * self.noise.scale[kpi] * expected.spreads[kpi][:, cells]
             )
-            ends = np.sort([scale.inverse(level - reach), scale.inverse(level + reach)], axis=0)
+            below, above = scale.inverse(level - reach), scale.inverse(level + reach)
+            ends = np.minimum(below, above), np.maximum(below, above)
             values = readings.loads if scale.name == LOAD else readings.kpis.get(scale.name)
             bands[scale.name] = np.stack([np.nan * level if values is None else values[:, cells], *ends])
         if (availability := readings.kpis.get("availability")) is not None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cellfield.core.arrays import Floats, Ints
+from cellfield.core.compiling import kernel
 
 N_LEVEL_TERMS, N_SPREAD_TERMS = 8, 3
 
@@ -34,12 +35,41 @@ def load_ranges(log_loads: Floats) -> Floats:
 
 def load_terms(log_loads: Floats, ranges: Floats, week_hours: Ints) -> LoadTerms:
     """The load enters as its logarithm and as itself, since quality falls ever faster as a cell fills."""
-    mean, low, high = ranges.swapaxes(0, 1)[:, :, None]
-    log_loads = np.where(np.isnan(log_loads), mean, log_loads)
-    seen = log_loads.clip(low, high)
-    (own, around), own_seen = log_loads - mean, seen[0] - mean[0]
-    level = _stacked([1, own, np.expm1(own_seen), around, *_harmonics(week_hours, 2)], own.shape)
-    return LoadTerms(level, spread_terms(own_seen), np.abs(log_loads - seen).sum(axis=0))
+    level, spread = (
+        np.empty((count, *log_loads.shape[1:]), np.float32) for count in (N_LEVEL_TERMS, N_SPREAD_TERMS)
+    )
+    excess, waves = np.empty_like(level[0]), np.hstack(_harmonics(week_hours, 2)).astype(np.float32)
+    _fill_load_terms(
+        np.ascontiguousarray(log_loads), np.ascontiguousarray(ranges), waves, level, spread, excess
+    )
+    np.expm1(spread[1], out=level[2])
+    return LoadTerms(level, spread, excess)
+
+
+@kernel
+def _fill_load_terms(
+    log_loads: Floats, ranges: Floats, waves: Floats, level: Floats, spread: Floats, excess: Floats
+) -> None:
+    """The level's terms are 1, the own log load, one left blank, the neighbours' log load, and the waves."""
+    for row in range(len(excess)):
+        level[0, row], spread[0, row], excess[row] = 1, 1, 0
+        for wave in range(waves.shape[1]):
+            level[4 + wave, row] = waves[row, wave]
+        for whose in (1, 0):  # The cell's own comes last, and so stays in `seen`.
+            given, mean, low, high = (
+                log_loads[whose, row],
+                ranges[whose, 0],
+                ranges[whose, 1],
+                ranges[whose, 2],
+            )
+            centred, seen, outside = level[1 + 2 * whose, row], spread[1, row], excess[row]
+            for cell in range(len(given)):
+                value = mean[cell] if np.isnan(given[cell]) else given[cell]
+                within = np.minimum(np.maximum(value, low[cell]), high[cell])
+                centred[cell], seen[cell] = value - mean[cell], within - mean[cell]
+                outside[cell] += abs(value - within)
+        for cell in range(excess.shape[1]):
+            spread[2, row, cell] = spread[1, row, cell] * spread[1, row, cell]
 
 
 def time_terms(profile: Floats, week_hours: Ints) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from cellfield.core.arrays import Floats, Ints
 from cellfield.core.compiling import kernel
 from cellfield.core.simd import WIDTH, convert, load, store, where
-from cellfield.model.sampling.lanes import padded_lanes
+from cellfield.model.sampling.lanes import in_whole_vectors
 
 N_FOLDS = 4
 _FEWEST_TO_POOL = 6
@@ -40,25 +40,10 @@ class Prior(NamedTuple):
 
 def fit_ridge(regressors: Floats, values: Floats, weights: Floats, folds: Ints, prior: Prior) -> Floats:
     """Values with a weight of zero are ignored, and may be NaN."""
-    n_cells = values.shape[1]
-    terms = regressors if regressors.shape[2] == 1 else _in_whole_vectors(regressors)
-    sums = _normal_equations(terms, _in_whole_vectors(values), _in_whole_vectors(weights), folds)[
-        ..., :n_cells
-    ]
-    sums[0] = sums[1:].sum(axis=0)
-    sums[1:] = sums[0] - sums[1:]
+    terms = regressors if regressors.shape[2] == 1 else in_whole_vectors(regressors)
+    sums = _normal_equations(terms, in_whole_vectors(values), in_whole_vectors(weights), folds)
     precision = 1 / prior.sd.astype(float) ** 2
-    sums += np.column_stack([np.diag(precision), precision * prior.mean])[:, :, None]
-    return _solve(sums).astype(np.float32)
-
-
-def _in_whole_vectors(values: Floats) -> Floats:
-    """As float32, with zeros after the last cell."""
-    if not values.shape[-1] % WIDTH:
-        return np.ascontiguousarray(values, np.float32)
-    padded = np.zeros((*values.shape[:-1], padded_lanes(values.shape[-1])), np.float32)
-    padded[..., : values.shape[-1]] = values
-    return padded
+    return np.ascontiguousarray(_solve(sums, precision, precision * prior.mean)[..., : values.shape[1]])
 
 
 @kernel
@@ -108,17 +93,37 @@ def _normal_equations(regressors: Floats, values: Floats, weights: Floats, folds
     return sums
 
 
-def _solve(sums: Floats) -> Floats:
-    """Gaussian elimination on the upper triangles, for all cells at once, which LAPACK cannot do."""
-    n_terms = sums.shape[1]
-    for pivot in range(n_terms):
-        sums[:, pivot, pivot] = np.maximum(sums[:, pivot, pivot], 1e-12)
-        for row in range(pivot + 1, n_terms):
-            sums[:, row, row:] -= (sums[:, pivot, row] / sums[:, pivot, pivot])[:, None] * sums[
-                :, pivot, row:
-            ]
-    solution = sums[:, :, -1]
-    for row in reversed(range(n_terms)):
-        solution[:, row] -= (sums[:, row, row + 1 : -1] * solution[:, row + 1 :]).sum(axis=1)
-        solution[:, row] /= sums[:, row, row]
+@kernel
+def _solve(sums: Floats, precision: Floats, pull: Floats) -> Floats:
+    """(1 + folds, P, n) from all folds, and then from all but each one, with the prior's terms added.
+
+    This is Gaussian elimination on the upper triangles, for many cells at once, which LAPACK cannot do.
+    """
+    n_fits, n_terms, _, n_cells = sums.shape
+    solution, own = np.empty((n_fits, n_terms, n_cells), np.float32), np.empty((n_terms, n_terms + 1, WIDTH))
+    for cell in range(0, n_cells, WIDTH):
+        for fit in range(n_fits):
+            for row in range(n_terms):
+                for column in range(row, n_terms + 1):
+                    prior = pull[row] if column == n_terms else precision[row] * (column == row)
+                    summed = convert(prior, np.float64)
+                    for fold in range(1, n_fits):
+                        if fold != fit:
+                            summed += load(sums, (fold, row, column, cell))
+                    store(own, (row, column, 0), summed)
+            for pivot in range(n_terms):
+                diagonal = load(own, (pivot, pivot, 0))
+                inverse = convert(1, np.float64) / where(diagonal > 1e-12, diagonal, 1e-12)
+                store(own, (pivot, pivot, 0), inverse)
+                for row in range(pivot + 1, n_terms):
+                    factor = load(own, (pivot, row, 0)) * inverse
+                    for column in range(row, n_terms + 1):
+                        place = row, column, 0
+                        store(own, place, load(own, place) - factor * load(own, (pivot, column, 0)))
+            for row in range(n_terms - 1, -1, -1):
+                rest = load(own, (row, n_terms, 0))
+                for column in range(row + 1, n_terms):
+                    rest -= load(own, (row, column, 0)) * load(own, (column, n_terms, 0))
+                store(own, (row, n_terms, 0), rest := rest * load(own, (row, row, 0)))
+                store(solution, (fit, row, cell), convert(rest, np.float32))
     return solution

@@ -24,8 +24,11 @@ class LoadTransform:
             raise InputError(f"log_offset must be above zero, not {self.log_offset}.")
 
     def __call__(self, loads: ArrayLike) -> Floats:
-        values = np.asarray(loads, dtype=float)
-        return values if self.log_offset is None else np.log(np.maximum(values, 0) + self.log_offset)
+        if self.log_offset is None:
+            return np.asarray(loads, dtype=float)
+        # Loads of single precision need no better a logarithm, which takes several times as long.
+        values = np.asarray(loads, np.float32 if getattr(loads, "dtype", None) == np.float32 else float)
+        return np.log(np.maximum(values, 0) + float(self.log_offset)).astype(float, copy=False)
 
     def inverse(self, transformed: ArrayLike) -> Floats:
         """The load that has this transformed value."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from cellfield.estimation.predictive_checks import FitCheck
+from cellfield.parallel.background import Background
 from cellfield.report.figures import charts
 from cellfield.report.figures.cell_charts import cell_charts, kpi_columns, with_series
 from cellfield.report.figures.cell_map import Mark, SliderStates, cell_map
@@ -34,7 +35,11 @@ def page(analysis: Analysis, downloads: Mapping[str, bytes]) -> str:
         layers["Chance of being bad, own busy hour"] = cells["busy_bad_chance"]
     if fit and fit.check:
         figures["check"] = _check_figure(fit.check)
-    series = cell_series(read, analysis.monitor, cells, listed, incidents["cells"].to_list())
+    named = listed, incidents["cells"].to_list()
+    with Background(lambda _: cell_series(read, analysis.monitor, cells, *named)) as gathering:
+        slider = SliderStates(read, read.state_names, log) if log else None
+        drawn_map = cell_map(analysis.mapped_cells, layers, marks, slider)
+        series = gathering.result(lambda _: None)
     html = render_page(
         "analysis.html",
         "Network report",
@@ -43,9 +48,7 @@ def page(analysis: Analysis, downloads: Mapping[str, bytes]) -> str:
         analysis.settings.synthetic,
         analysis=analysis,
         stress=stress,
-        map=cell_map(
-            analysis.mapped_cells, layers, marks, SliderStates(read, read.state_names, log) if log else None
-        ),
+        map=drawn_map,
         detail=cell_charts(series, read.source, read.state_names, analysis.clock),
         cells=worst_first(cells),
         worst=analysis.worst_cells.head(_MAX_WORST),

@@ -11,10 +11,9 @@ import polars as pl
 from cellfield.capacity.planning.plan_history import PlanHistory
 from cellfield.capacity.predictor import Predictor
 from cellfield.capacity.refusal import Refusal
+from cellfield.core.arrays import Floats
 from cellfield.core.output_files import OutputFiles, csv_names
 from cellfield.core.results import Finding, Result, qualified
-from cellfield.diagnosis.kpi_history import KpiHistory
-from cellfield.diagnosis.worst_cells import worst_cell_columns
 from cellfield.estimation.fit_result import Fit
 from cellfield.estimation.identification import FEW_SNAPSHOTS
 from cellfield.model.model import Model
@@ -63,6 +62,7 @@ class Analysis(Result, HoldsModel):
         scores: the table of `Monitor.score` for the T snapshots; None without a monitor.
         stress: the headroom, the weakest region and the cells to relieve, or why there are none.
         input_notes: what was dropped or assumed in reading.
+        listing: each cell's KPIs, and its place in the worst-cell list.
         calendar: the entries of the calendar that was given.
         predictor: what `predict` uses; None with no load, or too short a history.
         measured: what a fit of the simulator needs; None with no load.
@@ -78,6 +78,7 @@ class Analysis(Result, HoldsModel):
     scores: pl.DataFrame | None
     stress: Stress | Refusal
     input_notes: tuple[str, ...]
+    listing: tuple[dict[str, Floats], pl.DataFrame]
     calendar: pl.DataFrame | None = None
     predictor: Predictor | None = None
     measured: MeasuredNetwork | None = None
@@ -113,10 +114,7 @@ class Analysis(Result, HoldsModel):
         if isinstance(self.stress, Stress):
             own = self.stress.cells.select("busy_hour", "headroom", busy_bad_chance="bad_chance")
             table = table.hstack(own.select("busy_bad_chance", "busy_hour", "headroom"))
-        history = KpiHistory(
-            read.label_slabs, read.n_states, read.load_slabs, read.kpi_slabs, read.times, self.clock.period_s
-        )
-        kpis, listing = worst_cell_columns(history, network.sites, self.clock.unit)
+        kpis, listing = self.listing
         for name, values in kpis.items():
             header = name
             while header in (*table.columns, *listing.columns) or (header != name and header in kpis):

@@ -1,8 +1,9 @@
 """From exports to an analysis."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from cellfield.core.arrays import Bools
 from cellfield.core.errors import spelt
 from cellfield.core.options import takes
 from cellfield.core.progress import Progress, StepProgress
+from cellfield.diagnosis.kpi_history import KpiHistory
+from cellfield.diagnosis.worst_cells import worst_cell_columns
 from cellfield.estimation.fit_result import Fit
 from cellfield.estimation.fitting import fit
 from cellfield.estimation.structure_learning import learn_network
@@ -73,11 +76,12 @@ def run_analysis(settings: Settings, progress: StepProgress | None = None, sched
     """`analyze`, with settings that have been checked."""
     step = progress or (lambda name, share: None)
     step("Reading", 0)
-    steps = _AnalysisSteps(*read_exports(settings, scheduler), step)
-    one_state = only_one_state(steps.observations, "bad" in steps.settings.assumed)
-    if reason := too_short(steps.usual):
-        return steps.unmonitored(reason)
-    return steps.unfitted(one_state) if one_state else steps.fitted()
+    with ExitStack() as scratch:
+        steps = _AnalysisSteps(*read_exports(settings, scheduler), step, scratch)
+        one_state = only_one_state(steps.observations, "bad" in steps.settings.assumed)
+        if reason := too_short(steps.usual):
+            return steps.unmonitored(reason)
+        return steps.unfitted(one_state) if one_state else steps.fitted()
 
 
 class _AnalysisSteps:
@@ -87,15 +91,15 @@ class _AnalysisSteps:
         usual: the observations without states on holidays, during planned work and in lasting faults.
     """
 
-    def __init__(self, settings: Settings, observations: Observations, step: StepProgress) -> None:
+    def __init__(
+        self, settings: Settings, observations: Observations, step: StepProgress, scratch: ExitStack
+    ) -> None:
         self.settings, self.observations, self._step = settings, observations, step
-        with ExitStack() as scratch:
-            matcher = Matcher(observations, scratch, [])
-            self._network, network_notes = network_from_lists(observations, settings, matcher)
-            measured = measure_network(observations, self._network, settings, matcher)
+        self._matcher = Matcher(observations, scratch, [])
+        self._network, network_notes = network_from_lists(observations, settings, self._matcher)
         times, names, sites = observations.times, self._network.names, observations.sites
-        clock = Clock(times, observations.period)
-        entries = read_calendar(
+        self._clock = clock = Clock(times, observations.period)
+        self._entries = entries = read_calendar(
             settings.calendar, observations.source, clock.has_dates, [*names, *(sites or ())]
         )
         self._calendar, calendar_notes = as_calendar(entries, names, sites, clock.period_s or 1)
@@ -106,7 +110,19 @@ class _AnalysisSteps:
         )
         self.usual = _without(observations, self._unusual)
         self._no_rows = np.zeros(len(times), bool)
-        self._result = partial(Analysis, settings, observations, calendar=entries, measured=measured)
+
+    @cached_property
+    def _result(self) -> Callable[..., Analysis]:
+        """`Analysis`, given the parts that need no model."""
+        read, network, clock = self.observations, self._network, self._clock
+        measured = measure_network(read, network, self.settings, self._matcher)
+        history = KpiHistory(
+            read.label_slabs, read.n_states, read.load_slabs, read.kpi_slabs, read.times, clock.period_s
+        )
+        listing = worst_cell_columns(history, network.sites, clock.unit)
+        return partial(
+            Analysis, self.settings, read, listing=listing, calendar=self._entries, measured=measured
+        )
 
     def unmonitored(self, reason: str) -> Analysis:
         """With only what the history shows by itself, such as the worst cells."""
@@ -201,7 +217,7 @@ class _AnalysisSteps:
         if isinstance(source, Fit):
             _ = source.notes  # The intervals and the check are computed when first asked for.
         stress, predictor = stress_with_defaults(self.usual, source, left_out, self.settings, progress)
-        _ = predictor and predictor.headrooms  # Likewise, and here it keeps nothing else waiting.
+        _ = predictor and predictor.headrooms, self._result  # Likewise. Here they keep nothing else waiting.
         return stress, predictor
 
 
