@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ _WEEK = np.timedelta64(7, "D")
 _RECENT_WEEKS, _FEWEST_RECENT = 6, 336
 # A cell is cured if its last week should have held this many bad snapshots, and held none.
 _CURED_EVENTS = 12
+# Several steps ask for `network_loads`, which takes a pass over the whole history.
+_NETWORK_LOADS: WeakKeyDictionary[Slabs, tuple[Ints, Floats]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +64,12 @@ class Reference:
 
 def network_loads(loads: Slabs) -> tuple[Ints, Floats]:
     """The snapshots in which enough loads are known, and the mean of those loads in each."""
-    counts = _known_counts(loads)
-    # The few cells of a mostly blank snapshot say little about the network's load.
-    rows = np.flatnonzero(counts >= np.median(counts[counts > 0]) / 2)
-    return rows, loads.stacked(lambda slab: np.nansum(slab, axis=1, dtype=float))[rows] / counts[rows]
+    if loads not in _NETWORK_LOADS:
+        counts, sums = _known_counts(loads), loads.stacked(lambda slab: np.nansum(slab, axis=1, dtype=float))
+        # The few cells of a mostly blank snapshot say little about the network's load.
+        rows = np.flatnonzero(counts >= np.median(counts[counts > 0]) / 2)
+        _NETWORK_LOADS[loads] = rows, sums[rows] / counts[rows]
+    return _NETWORK_LOADS[loads]
 
 
 def recent_rows(times: NDArray[Any]) -> Ints:

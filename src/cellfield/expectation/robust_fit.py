@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from cellfield.core.arrays import Bools, Floats, Ints
+from cellfield.core.compiling import kernel
 from cellfield.core.kpi_roles import watched
 from cellfield.core.simd import WIDTH
 from cellfield.core.times import DAY_S, has_dates, hours_of_week, median_step, ticks_of
@@ -239,27 +240,62 @@ def _fit_cells(shared: _Shared, readings: Readings) -> tuple[CellFits, Floats, F
         known, shift = ~np.isnan(values[kpi]), shared.shifts[kpi]
         own = np.where(known, values[kpi] - shift, 0)
         spread = np.maximum(np.float32(np.exp(shared.spread_priors[kpi].mean[0])), least)
-        trust = known.astype(np.float32)
+        weights = _WORTH * known.astype(np.float32) / (spread * spread)
+        error, logs, counted = np.empty((3, *own.shape), np.float32)
+        lowest, highest = np.array(scale.bounds, np.float32)
         for round_number in range(_ROUNDS):
-            weights = _WORTH * trust / (spread * spread)
             level_fits[kpi] = fit_ridge(terms, own, weights, folds, shared.level_priors[kpi])
             level = combine(terms, level_fits[kpi], folds)
             if is_timed:
                 hourly[kpi] = _hourly_effects(own - level, weights, hours % 24, folds)
                 level += hourly[kpi][folds, hours % 24]
-            level = (level + shift).clip(*scale.bounds)
-            error = np.abs(own + shift - level)
+            _fill_errors(own, shift[:, 0], lowest, highest, level, error)
             if not round_number:
-                spread = np.maximum((error * trust).sum(axis=0) / np.maximum(trust.sum(axis=0), 1), least)
+                spread = np.empty_like(error)
+                np.maximum((error * known).sum(axis=0) / np.maximum(known.sum(axis=0), 1), least, out=spread)
             # The mean of a logarithm is hardly moved by outliers, and the wildest are left out.
-            logs = np.log(error + _LOG_FLOOR * spread) - _LOG_MEAN
-            counted = np.float32(_WORTH / _LOG_VARIANCE) * (known & (error < _BIWEIGHT * spread))
+            _fill_sizes(error.ravel(), spread.ravel(), known.ravel(), logs.ravel(), counted.ravel())
             by_spread, widening = spread_regressors(scale, level, by_load, ranges)
+            np.log(logs, out=logs)
             spread_fits[kpi] = fit_ridge(by_spread, logs, counted, folds, shared.spread_priors[kpi])
-            spread = np.maximum(np.exp(combine(by_spread, spread_fits[kpi], 0 * folds)), least)
-            trust = known * np.square(np.maximum(1 - np.square(error / (_BIWEIGHT * spread)), 0))
+            np.maximum(np.exp(combine(by_spread, spread_fits[kpi], 0 * folds), out=spread), least, out=spread)
+            weights = _biweights(error.ravel(), spread.ravel(), known.ravel()).reshape(own.shape)
         residuals[kpi], spreads[kpi] = values[kpi] - level, spread * widening
     return CellFits(ranges, level_fits, hourly, spread_fits[:, :1].copy()), residuals, spreads, spread_fits
+
+
+@kernel
+def _fill_errors(
+    own: Floats, shifts: Floats, lowest: float, highest: float, level: Floats, error: Floats
+) -> None:
+    """Add the network's shifts to the `level`, keep it within its bounds, and write the absolute errors."""
+    for row, shift in enumerate(shifts):
+        for cell in range(own.shape[1]):
+            level[row, cell] = bounded = np.minimum(np.maximum(level[row, cell] + shift, lowest), highest)
+            error[row, cell] = abs(own[row, cell] + shift - bounded)
+
+
+@kernel
+def _fill_sizes(error: Floats, spread: Floats, known: Bools, sizes: Floats, weights: Floats) -> None:
+    """Write the errors as sizes whose mean logarithm is that of the spread, and their weights."""
+    floor, scale, reach = np.float32(_LOG_FLOOR), np.float32(np.exp(-_LOG_MEAN)), np.float32(_BIWEIGHT)
+    for at in range(len(error)):
+        sizes[at] = (error[at] + floor * spread[at]) * scale
+        weights[at] = np.float32(_WORTH / _LOG_VARIANCE) * np.float32(
+            known[at] & (error[at] < reach * spread[at])
+        )
+
+
+@kernel
+def _biweights(error: Floats, spread: Floats, known: Bools) -> Floats:
+    """Tukey's weights, over the variances."""
+    weights, zero, one = np.empty_like(error), np.float32(0), np.float32(1)
+    for at in range(len(error)):
+        inverse = one / spread[at]
+        ratio = error[at] * inverse * np.float32(1 / _BIWEIGHT)
+        root = np.maximum(one - ratio * ratio, zero) * inverse
+        weights[at] = np.float32(_WORTH) * np.float32(known[at]) * root * root
+    return weights
 
 
 def _hourly_effects(residuals: Floats, weights: Floats, hours: Ints, folds: Ints) -> Floats:

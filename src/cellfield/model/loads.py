@@ -28,7 +28,7 @@ class LoadTransform:
             return np.asarray(loads, dtype=float)
         # Loads of single precision need no better a logarithm, which takes several times as long.
         values = np.asarray(loads, np.float32 if getattr(loads, "dtype", None) == np.float32 else float)
-        return np.log(np.maximum(values, 0) + float(self.log_offset)).astype(float, copy=False)
+        return np.asarray(np.log(np.maximum(values, 0) + float(self.log_offset)), float)
 
     def inverse(self, transformed: ArrayLike) -> Floats:
         """The load that has this transformed value."""

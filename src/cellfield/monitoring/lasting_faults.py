@@ -90,7 +90,10 @@ def _daily_sums(
     sums, products = {}, np.zeros((2 + len(scales), 2, labels.shape[1]))
     for number in np.unique(days_ago[days_ago < n_days]).tolist():
         rows = days_ago == number
-        own = {name: values[rows].astype(np.float32) for name, values in zip(names, arrays, strict=True)}
+        own = {
+            name: values[rows].astype(np.float32, copy=False)
+            for name, values in zip(names, arrays, strict=True)
+        }
         is_odd, loads = covered(known, ticks[rows], labels.shape[1]), own.pop(LOAD, None)
         never = np.zeros_like(is_odd)
         marks = never, never, never, least_availability

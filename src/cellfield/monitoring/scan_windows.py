@@ -115,9 +115,9 @@ class ScanWindows:
         of the log-odds gives. For a shortfall it is the normal approximation. The arguments are (q - 1, N),
         as in `NullPrediction`.
         """
-        above, chances = (np.asarray(each, np.float32).take(self._order, 1) for each in (above, chances))
+        above, chances = (np.ascontiguousarray(each, np.float32) for each in (above, chances))
         table = empty_vectors(len(self._order))
-        _fill_table(above, chances, table)
+        _fill_table(above, chances, self._order, table)
         excess, divergence = np.empty((2, padded_lanes(len(self))), np.float32)
         _fill_divergences(self._members, *self._steps, table, excess, divergence)
         return excess[: len(self)], divergence[: len(self)]
@@ -180,12 +180,12 @@ def _sum_edges(
 
 
 @kernel
-def _fill_table(above: Floats, chances: Floats, table: Floats) -> None:
+def _fill_table(above: Floats, chances: Floats, order: Ints, table: Floats) -> None:
     """Write each node's row, as `_COLUMNS` describes it. A window's row is the sum of its nodes'."""
     column, tilt, growth = load(_COLUMNS, (0, 0)), load(_COLUMNS, (1, 0)), load(_COLUMNS, (2, 0))
     is_even = (convert(column, np.int32) & 1) == 0
-    for node in range(len(table)):
-        row = convert(0, np.float32)
+    for place in range(len(table)):
+        node, row = np.uint32(order[place]), convert(0, np.float32)
         for step in range(len(above)):
             is_above, chance = above[step, node], chances[step, node]
             norm = 1 + chance * growth
@@ -193,7 +193,7 @@ def _fill_table(above: Floats, chances: Floats, table: Floats) -> None:
             terms = where(is_even, tilted - chance, tilt * tilted - log(norm))
             terms = where(column == 0, is_above - chance, where(column == 1, chance * (1 - chance), terms))
             row += where(column == WIDTH - 1, is_above, terms)
-        store(table, (node, 0), row)
+        store(table, (place, 0), row)
 
 
 @kernel
