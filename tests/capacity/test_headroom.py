@@ -81,6 +81,20 @@ def test_the_headroom_and_a_scenario_match_the_truth(analysis, tmp_path):
         )
 
 
+def test_a_peak_of_one_hour_in_the_demand_of_each_user_is_predicted():
+    loads, demand = 0.8 * LOADS, np.where(np.arange(336) % 24 == 20, 2.2, 1)[:, None]
+    prb = median_prb(demand * loads) * np.random.default_rng(1).lognormal(0, NOISE_SD, loads.shape)
+    found = cellfield.analyze(export(loads, prb_util=100 * prb.clip(0, 1)), bad="prb_util > 80", **OPTIONS)
+    for factor in (1, 1.3):
+        chances = found.predict(export(factor * loads))["bad_chance"].to_numpy().reshape(loads.shape)
+        errors = np.abs(chances - true_chances(factor * demand * loads))
+        assert errors[20::24].mean() < 0.04 and errors.mean() < 0.01
+    peak = 2.2 * 0.8 * users(np.full(500, 20), seed=2)
+    today = true_chances(peak).mean()
+    headroom = brentq(lambda growth: true_chances(peak * (1 + growth)).mean() - today - 0.1, 0, 1)
+    assert found.stress.headroom == pytest.approx(headroom, abs=0.02)
+
+
 def test_a_cell_is_judged_in_its_own_busy_hour(analysis):
     cells = analysis.stress.cells
     night = cells.row(NIGHT_CELL, named=True)

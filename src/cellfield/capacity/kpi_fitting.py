@@ -18,6 +18,7 @@ from cellfield.capacity.kpi_regression import (
     KpiRegression,
     RegressionData,
     fit_regression,
+    fit_with_sharp_hours,
     with_noise,
 )
 from cellfield.capacity.load_dependence import nears_with_load
@@ -103,7 +104,7 @@ def _with_prb(
     use, hours, own = history.kpis[PRB], history.hours, Drivers(model.log_load(loads))
     values, is_used = model.prb_level(np.nan_to_num(use).clip(0, 1)), (weights > 0) & (use > 0)
     data = RegressionData(values, weights * is_used, own, None, hours, float(model.prb_level(full)), noise)
-    alone = fit_regression(data, own_slope=1)
+    alone, data = fit_with_sharp_hours(data, own_slope=1)
     level = alone.level(own, hours[None])
     # Weights may follow the loads and the hour, but not the noise.
     peak = np.minimum(cell_quantiles(level, is_used, [_PEAK_QUANTILE])[0], np.float32(data.ceiling))
@@ -178,11 +179,11 @@ def _fit_limit(
     ceiling = max(threshold - float(centre), 0) + _WINDOW * unit
     data = common._replace(values=scaled - centre, weights=weights, ceiling=float(ceiling))
     if nears_with_load(history, limit):
-        regression = with_noise(fit_regression(data, unit), data, unit)
+        regression = with_noise(*fit_with_sharp_hours(data, unit), unit)
     else:
         # Slopes that may not be negative would turn mere noise into a rise.
         level_only = data._replace(predicted=Drivers(np.zeros_like(scaled)))
-        regression = with_noise(fit_regression(level_only, unit), level_only, unit)
+        regression = with_noise(*fit_with_sharp_hours(level_only, unit), unit)
         regression = regression._replace(slopes=np.zeros_like(regression.slopes))
     return LimitFit(regression, float(threshold - centre), unit, _STEEPNESS, shifts)
 

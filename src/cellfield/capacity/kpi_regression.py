@@ -19,13 +19,14 @@ from cellfield.core.arrays import Floats, Ints
 from cellfield.core.compiling import kernel
 from cellfield.parallel.threads import map_threads
 
-# The terms: a level, five slopes, and the waves of the day.
+# The terms: a level, five slopes, the waves of the day, and any sharp hours.
 _LEVEL, OWN, QUIET, NEAR, WIDE, DEMAND, _FIRST_WAVE = range(7)
 _HARMONICS = np.repeat([1, 2, 3], 2)
+_FIRST_SHARP, _MOST_SHARP = _FIRST_WAVE + len(_HARMONICS), 4
 _NEVER_NEGATIVE = [OWN, NEAR, WIDE, DEMAND]
 # Priors, in the KPI's unit of change: how far the network's mean may be from the guess, and a cell from it.
-_NETWORK_SD = np.array([30, 0.1, 0.3, 0.3, 0.15, 1, *(0.1 / _HARMONICS)])
-_CELL_SD = np.array([30, 0.12, 0.3, 0.1, 0.05, 0.3, *(0.12 / _HARMONICS)])
+_NETWORK_SD = np.array([30, 0.1, 0.3, 0.3, 0.15, 1, *(0.1 / _HARMONICS), *[1] * _MOST_SHARP])
+_CELL_SD = np.array([30, 0.12, 0.3, 0.1, 0.05, 0.3, *(0.12 / _HARMONICS), *[0.1] * _MOST_SHARP])
 _UNKNOWN_SLOPE_SD, _UNKNOWN_CELL_SD = 0.5, 0.3
 # Below this log load, about half of the cell's peak, a KPI has a slope of its own.
 _QUIET_BELOW = -0.7
@@ -33,6 +34,8 @@ _USUAL_USE, _MOST_DEMAND = 0.4, 3
 # Smaller effects of the hour only patch a misfit at the loads seen, and mislead at others.
 _LEAST_HOUR_EFFECT = 0.03
 _HOUR_SD = 0.05
+# An hour is sharp if the waves miss all cells by this much in it, on three quarters of at least so many days.
+_LEAST_SHARP_EFFECT, _LEAST_DAYS = 0.1, 4
 _PASSES, _TAIL_DEGREES, _PRIOR_SNAPSHOTS, _LEAST_SPREAD = 4, 6, 10, 0.01
 _POOLED_CELLS = 800
 
@@ -114,6 +117,7 @@ class RegressionData(NamedTuple):
         predicted: the drivers as the loads predict them. They are the instruments for the `observed`.
         hours: (T,) of the day, or all -1.
         ceiling: a value from here up says only that the KPI was at least this.
+        sharp_hours: hours of the day that have a term of their own.
     """
 
     values: Floats
@@ -123,11 +127,14 @@ class RegressionData(NamedTuple):
     hours: Ints
     ceiling: float
     noise_as_use: float
+    sharp_hours: tuple[int, ...] = ()
 
     def of(self, cells: Ints | slice) -> "RegressionData":
-        drivers = self.predicted.of(cells), self.observed and self.observed.of(cells)
-        return RegressionData(
-            self.values[cells], self.weights[cells], *drivers, self.hours, self.ceiling, self.noise_as_use
+        return self._replace(
+            values=self.values[cells],
+            weights=self.weights[cells],
+            predicted=self.predicted.of(cells),
+            observed=self.observed and self.observed.of(cells),
         )
 
 
@@ -147,7 +154,9 @@ def fit_regression(data: RegressionData, unit: float = 1, own_slope: float | Non
         own_slope: the slope on the cell's log load that theory expects, if there is one.
     """
     n_cells, n_snapshots = data.values.shape
-    guess, network_sd, cell_sd = np.zeros(len(_CELL_SD)), unit * _NETWORK_SD, unit * _CELL_SD
+    of_hours = _hour_terms(np.arange(24), data.sharp_hours)
+    n_terms = _FIRST_WAVE + len(of_hours)
+    guess, network_sd, cell_sd = np.zeros(n_terms), unit * _NETWORK_SD[:n_terms], unit * _CELL_SD[:n_terms]
     if own_slope is None:
         network_sd[OWN], cell_sd[OWN] = unit * _UNKNOWN_SLOPE_SD, unit * _UNKNOWN_CELL_SD
     else:
@@ -160,14 +169,38 @@ def fit_regression(data: RegressionData, unit: float = 1, own_slope: float | Non
         fits = map_threads(lambda cells: _fit_cells(data.of(cells), population, unit)[0], blocks)
         coefficients = np.concatenate(list(fits))
     levels = coefficients[:, :1]
-    if population.sd[_FIRST_WAVE] > 1e-3 * unit:
-        daily = coefficients[:, _FIRST_WAVE:] @ _waves(np.arange(24))
+    if population.sd[_FIRST_WAVE] > 1e-3 * unit or data.sharp_hours:
+        daily = coefficients[:, _FIRST_WAVE:] @ of_hours
         by_hour = data.weights @ np.eye(24, dtype=np.float32)[data.hours]
         usual = cell_means(daily, by_hour)
         levels = levels + np.hstack([daily, usual])
     slopes = coefficients[:, OWN:_FIRST_WAVE].astype(np.float32)
     spread = np.full((n_cells, 1), np.sqrt(population.variance), np.float32)
     return KpiRegression(levels.astype(np.float32), slopes, spread, 0.0, data.noise_as_use)
+
+
+def fit_with_sharp_hours(
+    data: RegressionData, unit: float = 1, own_slope: float | None = None
+) -> tuple[KpiRegression, RegressionData]:
+    """`fit_regression`, with a term for each hour that the waves cannot follow, and the data that name them.
+
+    Such an hour cannot be mended after the fit: all cells share it, so it would pass for interference.
+    """
+    fit = fit_regression(data, unit, own_slope)
+    cells = slice(None, None, -(-len(data.values) // _POOLED_CELLS))
+    sample = data.of(cells)
+    level = fit.of(cells).level(sample.predicted, data.hours[None])
+    errors = np.minimum(sample.values, data.ceiling) - np.minimum(level, data.ceiling)
+    totals, misses = sample.weights.sum(axis=0), np.zeros(24)
+    shared = (sample.weights * errors).sum(axis=0) / np.maximum(totals, 1e-12)
+    for hour in range(24):
+        days = shared[(data.hours == hour) & (totals > 0)]
+        if len(days) >= _LEAST_DAYS:
+            low, high = np.quantile(days, [0.25, 0.75])
+            misses[hour] = max(low, -high)
+    worst = np.argsort(-misses)[:_MOST_SHARP]
+    data = data._replace(sharp_hours=tuple(worst[misses[worst] > _LEAST_SHARP_EFFECT * unit].tolist()))
+    return (fit_regression(data, unit, own_slope) if data.sharp_hours else fit), data
 
 
 def with_noise(fit: KpiRegression, data: RegressionData, unit: float = 1) -> KpiRegression:
@@ -224,7 +257,7 @@ def _fit_cells(
         information = _weighted_products(instruments, regressors, weights)
         score = (instruments @ (weights * values).astype(np.float32)[:, :, None]).astype(float)
         if data.observed:
-            gram = _weighted_products(instruments, instruments, weights) + 1e-4 * np.eye(len(_CELL_SD))
+            gram = _weighted_products(instruments, instruments, weights) + 1e-4 * np.eye(len(guess.sd))
             projection = np.linalg.solve(gram, information).mT
             information, score = projection @ information, projection @ score
         information, score = information / variance[:, :, None], score / variance[:, :, None]
@@ -288,7 +321,7 @@ def _learnt(
         found = _solve(information, score, population)[:, :, None]
         return population, (found.mT @ (2 * score - information @ found))[:, 0]
 
-    is_wave = np.arange(len(network_sd)) >= _FIRST_WAVE
+    is_wave = np.isin(np.arange(len(network_sd)), range(_FIRST_WAVE, _FIRST_SHARP))
     (with_hours, more), (without, less) = fitted(np.ones(len(is_wave))), fitted(np.where(is_wave, 1e-4, 1))
     known = precision > 0
     explained = np.mean((more - less)[known] / precision[known]) if known.any() else 0
@@ -311,16 +344,20 @@ def _solve(information: Floats, score: Floats, population: _Population) -> Float
 
 def _design(drivers: Drivers, data: RegressionData) -> Floats:
     """(n, P, T) the terms."""
-    design = np.empty((len(drivers.log_load), len(_CELL_SD), len(data.hours)), np.float32)
-    for number, term in enumerate([1, *drivers.terms(data.noise_as_use), *_waves(data.hours)]):
+    terms = [1, *drivers.terms(data.noise_as_use), *_hour_terms(data.hours, data.sharp_hours)]
+    design = np.empty((len(drivers.log_load), len(terms), len(data.hours)), np.float32)
+    for number, term in enumerate(terms):
         design[:, number] = term
     return design
 
 
-def _waves(hours: Ints) -> Floats:
-    """(6, T) cosines and sines of the hour of the day, or zeros where it is -1."""
+def _hour_terms(hours: Ints, sharp_hours: tuple[int, ...]) -> Floats:
+    """(6 or 10, T) cosines and sines of the hour, and indicators of any sharp ones. Zeros where it is -1."""
     phases = np.arange(len(_HARMONICS)) % 2 * np.pi / 2
-    return np.asarray(np.cos(2 * np.pi / 24 * np.outer(_HARMONICS, hours) - phases[:, None]) * (hours >= 0))
+    waves = np.cos(2 * np.pi / 24 * np.outer(_HARMONICS, hours) - phases[:, None]) * (hours >= 0)
+    # `_weighted_products` takes the terms in fours.
+    padding = np.zeros((-len(sharp_hours) % 4, len(hours)))
+    return np.vstack([waves, np.equal.outer(sharp_hours, hours), padding])
 
 
 def _typical(values: Floats, counts: Floats, default: float) -> float:
