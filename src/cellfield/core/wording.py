@@ -9,7 +9,7 @@ _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 def visible(text: str) -> str:
     r"""The text with its control codes spelt out, as in `\x1b`, so that none acts or vanishes."""
-    return _UNSEEN.sub(lambda code: ascii(code[0])[1:-1], text)
+    return text if text.isprintable() else _UNSEEN.sub(lambda code: ascii(code[0])[1:-1], text)
 
 
 def listed(names: Sequence[str], most: int = 3, width: int = 100) -> str:

@@ -1,6 +1,6 @@
 """What detail.js draws for a chosen cell: a chart for each KPI, from series that are rounded and packed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -76,10 +76,12 @@ def cell_charts(
     return {"charts": drawn, "layout": layout, "nextSteps": NEXT_STEPS} | times
 
 
-def with_series(page: str, series: CellSeries) -> str:
+def with_series(render: Callable[[], str], series: CellSeries) -> str:
     """A page, with as many cells' series as it has room for. Each is an element that opening leaves alone."""
+    texts = _packed_cells(series)  # Other threads start on them while the page is rendered.
+    page = render()
     room, used, elements = MAX_PAGE_BYTES - len(page.encode()), 0, []
-    for place, (cell, text) in enumerate(zip(series.cells, _packed_cells(series), strict=True)):
+    for place, (cell, text) in enumerate(zip(series.cells, texts, strict=True)):
         element = f'<script type="text/plain" id="series-{cell}">{text}</script>\n'
         used += len(element)
         if used > room or (used > _OTHER_BYTES and place >= series.n_named):

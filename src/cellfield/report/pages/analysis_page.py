@@ -1,6 +1,7 @@
 """The report of `cellfield analyze`."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -40,7 +41,8 @@ def page(analysis: Analysis, downloads: Mapping[str, bytes]) -> str:
         slider = SliderStates(read, read.state_names, log) if log else None
         drawn_map = cell_map(analysis.mapped_cells, layers, marks, slider)
         series = gathering.result(lambda _: None)
-    html = render_page(
+    render = partial(
+        render_page,
         "analysis.html",
         "Network report",
         figures,
@@ -56,7 +58,7 @@ def page(analysis: Analysis, downloads: Mapping[str, bytes]) -> str:
         log=log,
         incidents=log and incident_rows(log, incidents),
     )
-    return with_series(html, series)
+    return with_series(render, series)
 
 
 def _check_figure(check: FitCheck) -> charts.Figure:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
@@ -36,7 +37,8 @@ def page(watch: Watch, downloads: Mapping[str, bytes]) -> str:
     layers, marks = {f"Time bad, {period}": cells["bad_share"]}, incident_marks(log, incidents)
     charted = recent[-max(_CHARTED_VALUES // len(cells), RECENT_SNAPSHOTS) :]
     series = cell_series(charted, watch.monitor, cells, [], incidents["cells"].to_list(), CELLS_SHOWN)
-    html = render_page(
+    render = partial(
+        render_page,
         "monitor.html",
         _TITLE,
         {"timeline": timeline(log, _TIMELINE_SNAPSHOTS)},
@@ -54,4 +56,4 @@ def page(watch: Watch, downloads: Mapping[str, bytes]) -> str:
             series, watch.saved.source, history.state_names, replace(log.clock, times=charted.times)
         ),
     )
-    return with_series(html, series)
+    return with_series(render, series)

@@ -163,7 +163,9 @@ class _AnalysisSteps:
     def _fitted_without(self, network: Network, left_out: Bools) -> Analysis | Bools:
         """The analysis; or, if nothing is `left_out` yet and something should be, those (T,) snapshots."""
         again = " again" * bool(left_out.any())
-        fitted = self._fit(network, left_out, again)
+        with Background(lambda _: self._result) as describing:
+            fitted = self._fit(network, left_out, again)
+            result = describing.result(lambda _: None)
         # A second fit is seldom needed, so the stress test does not wait to hear of that.
         with Background(partial(self._stressed, fitted, left_out)) as stressing:
             monitor, scores = self._monitored(fitted.model, again)
@@ -172,7 +174,7 @@ class _AnalysisSteps:
             stress, predictor = stressing.result(partial(self._step, "Raising the load"))
         if isinstance(stress, Refusal) and stress.rule_may_help:
             stress = replace(stress, reason=f"{stress.reason} {spelt(rule_to_try(self.observations))}")
-        return self._result(
+        return result(
             model=fitted.model,
             fit=fitted,
             no_fit="",
@@ -217,7 +219,7 @@ class _AnalysisSteps:
         if isinstance(source, Fit):
             _ = source.notes  # The intervals and the check are computed when first asked for.
         stress, predictor = stress_with_defaults(self.usual, source, left_out, self.settings, progress)
-        _ = predictor and predictor.headrooms, self._result  # Likewise. Here they keep nothing else waiting.
+        _ = predictor and predictor.headrooms  # Likewise, and here it keeps nothing else waiting.
         return stress, predictor
 
 
