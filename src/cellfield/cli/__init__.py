@@ -17,6 +17,7 @@ from cellfield.cli.analyze import analyze
 from cellfield.cli.calibrate import calibrate
 from cellfield.cli.demo import demo
 from cellfield.cli.inspect import inspect
+from cellfield.cli.memory_tuning import tune_memory
 from cellfield.cli.monitor import monitor
 from cellfield.cli.plan import plan
 from cellfield.cli.reproduce import reproduce
@@ -80,9 +81,7 @@ def _options(
 
 def main() -> None:
     """Run the command in `sys.argv`. Any error exits with status 2, even if its message cannot be printed."""
-    # At Python's usual rate, the search for garbage takes a third of the time that libraries need to load.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)  # Nor is garbage worth a search as Python ends.
+    tune_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A Windows code page cannot write every cell's name.
         sys.stdout.reconfigure(errors="backslashreplace")
