@@ -1,7 +1,5 @@
 """The command line: parse, call the library, print. Commands import the library only when they run."""
 
-import atexit
-import gc
 import io
 import os
 import sys
