@@ -95,15 +95,20 @@ def write_calibration_reproduction(reproduction: Result, out: str | PathLike[str
 def file_contents(result: Result, folder: Path) -> dict[str, bytes]:
     """The bytes of each file that `result` leaves in `folder`, by name."""
     files, tables, mapped = result.files, result.tables, result.mapped_cells
-    # Compressing and encoding need little Python, so they go on while the page is drawn.
+    # Compressing and encoding need little Python, so they go on while the page is drawn. They get clones,
+    # since Polars can deadlock when two threads use one frame.
     with ThreadPoolExecutor(2) as pool:
         saved, downloads = pool.submit(result.saved_files, folder), _Pending()
         if files.workbook and (sheets := result.sheets):
-            downloads.futures[files.workbook] = pool.submit(xlsx_bytes, sheets)
+            downloads.futures[files.workbook] = pool.submit(
+                xlsx_bytes, {name: each.clone() for name, each in sheets.items()}
+            )
         if files.map and mapped and (origin_deg := mapped.network.origin_deg) is not None:
             from cellfield.report.exports.geojson import geojson_bytes  # Only a map needs its libraries.
 
-            downloads.futures[files.map] = pool.submit(geojson_bytes, mapped.cells, mapped.places, origin_deg)
+            downloads.futures[files.map] = pool.submit(
+                geojson_bytes, mapped.cells.clone(), mapped.places, origin_deg
+            )
         contents = {name: csv_bytes(tables[table]) for table, name in files.tables.items() if table in tables}
         if files.summary:
             contents[files.summary] = json_bytes(result.summary)

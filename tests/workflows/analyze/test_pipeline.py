@@ -2,14 +2,34 @@ import json
 
 import polars as pl
 import pytest
+from kpi_world import HISTORY, counters, table
+from kpi_world import OPTIONS as KPI_OPTIONS
 from made_up import NAMES, OPTIONS, export
+from polars.testing import assert_frame_equal
 
 import cellfield
+from cellfield.parallel.threads import one_thread
 
 
 def summary_of(kpis, folder, **options):
     cellfield.write_outputs(cellfield.analyze(kpis, **OPTIONS | options), folder)
     return json.loads((folder / "summary.json").read_text(), parse_constant=pytest.fail)
+
+
+def test_the_historys_scores_are_those_that_its_monitor_gives():
+    analysis = cellfield.analyze(table(counters(), range(HISTORY)), **KPI_OPTIONS)
+    read = analysis.observations
+    again = analysis.monitor.score(read.label_slabs, read.load_slabs, read.times, kpis=read.kpi_slabs)
+    assert again["p_value"].n_unique() > 10
+    assert_frame_equal(analysis.scores, again)
+
+
+def test_one_thread_gives_the_same_summary_as_several(tmp_path):
+    kpis, neighbours, _ = export()
+    with one_thread():
+        alone = summary_of(kpis, tmp_path / "one", neighbours=neighbours)
+    assert alone["stress"]["status"] == "done"
+    assert summary_of(kpis, tmp_path / "several", neighbours=neighbours) == alone
 
 
 def test_frames_give_the_true_counts_and_coupling(tmp_path):

@@ -36,8 +36,8 @@ def page(analysis: Analysis, downloads: Mapping[str, bytes]) -> str:
         layers["Chance of being bad, own busy hour"] = cells["busy_bad_chance"]
     if fit and fit.check:
         figures["check"] = _check_figure(fit.check)
-    named = listed, incidents["cells"].to_list()
-    with Background(lambda _: cell_series(read, analysis.monitor, cells, *named)) as gathering:
+    choice = cells.clone(), listed, incidents["cells"].to_list()
+    with Background(lambda _: cell_series(read, analysis.monitor, *choice)) as gathering:
         slider = SliderStates(read, read.state_names, log) if log else None
         drawn_map = cell_map(analysis.mapped_cells, layers, marks, slider)
         series = gathering.result(lambda _: None)
