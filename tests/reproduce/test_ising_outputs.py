@@ -60,6 +60,6 @@ def test_wild_errors_are_drawn_on_the_edge_and_counted(reproduction, tmp_path):
 def test_the_manuals_example(reproduction, tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs/reference/reproduction.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("cellfield.reproduce.ising.reproduce_ising", lambda seed: reproduction)
+    monkeypatch.setattr("cellfield.reproduce_ising", lambda seed: reproduction)
     exec(page.split("```python\n")[1].split("```")[0], {})
     assert (tmp_path / "DIR" / "ising-reproduction.html").exists()
