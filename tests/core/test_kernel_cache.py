@@ -29,11 +29,11 @@ def package(tmp_path):
     return folder
 
 
-def run(package, **variables):
+def run(package, script=RUN, **variables):
     """The kernel's result, whether it came from the disk, and from which folder."""
     root = package.parent
     own = {"PYTHONPATH": root, "HOME": "/dev/null", "TMPDIR": root / "temporary"} | variables
-    printed = subprocess.check_output([sys.executable, "-Bc", RUN], env=own, cwd=root, text=True).split()
+    printed = subprocess.check_output([sys.executable, "-Bc", script], env=own, cwd=root, text=True).split()
     return int(printed[0]), printed[1] == "1", Path(printed[2])
 
 
@@ -44,6 +44,15 @@ def test_an_edit_to_anything_that_a_kernel_uses_takes_effect(package):
     (package / "limits.py").write_text("LOSS = 3")
     result, _, folder = run(package)
     assert result == -44 and len(list(folder.glob("caller.level-*.nbi"))) == 1
+
+
+def test_a_kernel_calls_no_other_so_its_rounding_does_not_depend_on_the_cache(package):
+    too_long_to_inline = "np.sort(np.concatenate((np.ones(x), np.zeros(x)))).sum()"
+    (package / "callee.py").write_text(
+        "import numpy as np\n" + CALLEE.replace("x + LOSS", too_long_to_inline)
+    )
+    calls = r"len(re.findall('call [^@]*@_ZN9cellfield6callee', k.inspect_llvm(k.signatures[0])))"
+    assert run(package, "import re;" + RUN.replace("k(1)", f"int(k(1) + 1) + {calls}"))[0] == 0
 
 
 def test_with_no_place_in_the_package_or_at_home_a_private_temporary_folder_serves(package):

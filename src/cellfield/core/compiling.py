@@ -12,6 +12,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Enough to vectorise sums. The flags that assume away NaN and infinity are left out.
 _OPTIONS = {
     "nogil": True,
+    # A call may be linked to either of two copies of the callee, whose rounding differs. Which one depends on
+    # what came from the cache, so the first run would differ from the next.
+    "forceinline": True,
+    "no_cfunc_wrapper": True,  # It is never called, and takes time to compile.
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},
 }
@@ -23,7 +27,7 @@ def kernel(function: _Function) -> _Function:
 
 
 def inline_kernel(function: _Function) -> _Function:
-    """A small kernel that is folded into its callers, so that their loops still vectorise."""
+    """A small kernel that is folded into its callers from the start, so that their loops still vectorise."""
     return _compiled(function, inline="always")
 
 
