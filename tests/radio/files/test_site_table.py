@@ -32,6 +32,18 @@ def test_a_site_table_as_a_planning_tool_saves_it(tmp_path):
     assert (indoor.azimuth_deg, indoor.height_m) == (None, 3) and '"Planned"' in notes and "indoor" in notes
 
 
+@pytest.mark.parametrize(
+    "footer", ["Total,,,,,,90", "Total,,,,,360,90", ",Grand Total,,74.8,180.5,360,90", "合计,,,,,360,90"]
+)
+def test_a_row_of_totals_is_no_cell(tmp_path, footer):
+    rows = ["Region,Cell,Site,Longitude,Latitude,Azimuth,Height"]
+    rows += [f"South,{cell},Total,24.9{cell},60.1{cell},{120 * cell},30" for cell in range(3)]
+    (tmp_path / "clean.csv").write_text("\n".join(rows), encoding="utf-8")
+    (tmp_path / "summed.csv").write_text("\n".join([*rows, footer]), encoding="utf-8")
+    cells, notes = cells_of(tmp_path / "summed.csv")
+    assert cells == cells_of(tmp_path / "clean.csv")[0] and len(cells) == 3 and "totals" in notes
+
+
 def test_a_tables_users_stay_within_their_cells_radius():
     table = pl.DataFrame(
         {"cell": ["mall", "mast"], "x_m": [0, 9000], "y_m": [0, 0], "height": [0, 30], "users": [5, 2]}

@@ -8,7 +8,6 @@ from cellfield.core.errors import InputError
 from cellfield.core.wording import examples
 from cellfield.radio.files.site_table import add_names, as_rows, opened_table, read_equipment, unused_notes
 from cellfield.radio.settings.sections import CellChange
-from cellfield.tables.parsing.ids import is_total
 from cellfield.tables.topology.coordinates import read_positions, unprojected
 from cellfield.tables.vocabulary import COORDINATES, headers_for
 
@@ -31,7 +30,6 @@ def read_changes(file: Any, notes: list[str], given_as: str) -> list[CellChange]
             positions = found
         facts = facts.with_columns(x_m=positions[:, 0], y_m=positions[:, 1])
         headers["name"], rows = add_names(table, frame, facts, given_as)
-    rows = rows.filter([not is_total(name) for name in rows["name"]])
     if origin_deg is not None:
         plane = rows.select("x_m", "y_m").to_numpy()
         longitude, latitude = np.where(np.isnan(plane), np.nan, unprojected(plane, origin_deg)).round(8).T

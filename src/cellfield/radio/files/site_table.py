@@ -15,7 +15,7 @@ from cellfield.radio.settings.overrides import validated
 from cellfield.radio.settings.sections import Cell, Equipment
 from cellfield.tables import guesses
 from cellfield.tables.formats.opener import Opener
-from cellfield.tables.parsing.ids import text_column
+from cellfield.tables.parsing.ids import is_total, text_column
 from cellfield.tables.table import Table, read_whole
 from cellfield.tables.topology.coordinates import projected, read_positions, unprojected
 from cellfield.tables.vocabulary import CELL_IDS, COORDINATES, header_for, headers_for, means
@@ -72,9 +72,22 @@ def opened_table(file: Any, notes: list[str], given_as: str) -> Iterator[tuple[T
             raise InputError(
                 f"{given_as}: {table.name} and {others[0][0].name} have different columns. Keep one."
             )
+        frame = _without_totals(table, frame, notes)
         if frame.is_empty():
             raise InputError(f"{given_as}: there are no rows below the header of {table.name}.")
         yield table, frame
+
+
+def _without_totals(table: Table, frame: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    """A total's label stands in place of a cell's id, or is the first text of a row that has no id."""
+    texts = [column.name for column in frame if column.dtype == pl.String]
+    if not (headers := list(filter(None, [id_header(table, frame), *texts]))):
+        return frame
+    labels = pl.select(pl.coalesce(text_column(header, table, frame) for header in headers)).to_series()
+    totals = [label for label in labels.drop_nulls().unique(maintain_order=True) if is_total(label)]
+    if totals:
+        notes.append(f"Left out the totals of {table.name}: {examples(totals)}.")
+    return frame.filter(~labels.is_in(totals).fill_null(False))
 
 
 def read_equipment(
