@@ -26,7 +26,7 @@ from cellfield.estimation.terms import STRUCTURES
 from cellfield.network.graph import Network, as_network
 from cellfield.parallel.slabs import Slabs
 from cellfield.parallel.threads import one_blas_thread
-from cellfield.tables.parsing.error_codes import drop_wild_loads
+from cellfield.tables.checks.wild_loads import drop_wild_loads
 
 _SHOCK_KEEPS_PSEUDO = (
     "These data have a shared shock, which the full likelihood would mistake for coupling. "

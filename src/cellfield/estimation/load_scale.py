@@ -7,7 +7,7 @@ import numpy as np
 from cellfield.core.arrays import Floats
 from cellfield.model.loads import LoadTransform
 from cellfield.parallel.slabs import Slabs
-from cellfield.tables.parsing.error_codes import sample_of
+from cellfield.tables.checks.wild_loads import sample_of
 
 _LOG_OFFSET_SHARE = 0.05  # of the median positive load
 

@@ -16,11 +16,11 @@ from cellfield.parallel.scheduler import pool_at
 from cellfield.parallel.slabs import Slabs, partitions_or_none
 from cellfield.tables.checks.period_changes import check_periods_of_cells, stretches
 from cellfield.tables.checks.rule_outputs import OutputCheck
+from cellfield.tables.checks.wild_loads import drop_wild_loads
 from cellfield.tables.formats.connections import DatabaseFailure
 from cellfield.tables.formats.opener import as_tuple
 from cellfield.tables.headers import fold
 from cellfield.tables.observations import UNKNOWN, Observations, is_known
-from cellfield.tables.parsing.error_codes import drop_wild_loads
 from cellfield.tables.pivot.grid import read_grid
 from cellfield.tables.pivot.refusals import NoRows
 from cellfield.tables.pivot.timeline import usual_step

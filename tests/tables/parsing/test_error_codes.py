@@ -4,7 +4,8 @@ import pytest
 
 from cellfield import InputError, compare
 from cellfield.parallel.slabs import Slabs
-from cellfield.tables.parsing.error_codes import codes_among, drop_wild_loads
+from cellfield.tables.checks.wild_loads import drop_wild_loads
+from cellfield.tables.parsing.error_codes import codes_among
 from cellfield.workflows.stress.growth_table import read_growths
 
 

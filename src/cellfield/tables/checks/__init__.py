@@ -1,1 +1,1 @@
-"""Checks of a history and of new rows for what would mislead: two units, running totals and two periods."""
+"""Checks for what would mislead: wild loads, two units, running totals and two periods."""

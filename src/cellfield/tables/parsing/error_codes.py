@@ -4,12 +4,10 @@ One such value can outweigh all the others in a fit, so it is treated as unknown
 """
 
 from collections.abc import Collection
-from functools import partial
 
 import numpy as np
 
-from cellfield.core.arrays import Bools, Floats
-from cellfield.parallel.slabs import SLAB_VALUES, Slabs
+from cellfield.core.arrays import Floats
 
 # What exports write for a counter that has no value.
 ERROR_CODES = (-1, -999, -9999, 9999, 2**16 - 1, 2**31 - 1, 2**32 - 1)
@@ -30,14 +28,9 @@ _SPIKE = 5
 # -1 and -2 are values in a column that has others from here to zero, as a level in dB does.
 NEAR_ZERO = -10
 _SHORT_CODE, _LONG_CODE = 999, 9999
-_SAMPLE_SIZE = 8192
-# A wild load is this many times both the next lower load anywhere and its own cell's usual load.
-_GAP = 6.0
-_MOST_WILD_SHARE = 0.1
-# Negative loads are codes if they take no more distinct values than this.
-_MOST_CODES = 2
-# Loads that take no more distinct values than this are levels, among which no code can be told.
-_FEWEST_ORDINARY_VALUES = 10
+SAMPLE_SIZE = 8192
+# Columns that take no more distinct values than this are levels, among which no code can be told.
+FEWEST_ORDINARY_VALUES = 10
 
 
 def codes_among(values: Floats, spared: Collection[float] = (), may_be_spins: bool = False) -> Floats:
@@ -68,7 +61,7 @@ def _stands_out(code: float, values: Floats, others: Floats) -> bool:
         near = others[(others >= min(2 * code, NEAR_ZERO)) & (others < (code / 2 if code < -2 else 0))]
     if not len(near):
         # A setting may be 255 in every row, and a count may reach it now and then.
-        return is_usual_code or abs(code) >= _LONG_CODE or len(others) >= _FEWEST_ORDINARY_VALUES
+        return is_usual_code or abs(code) >= _LONG_CODE or len(others) >= FEWEST_ORDINARY_VALUES
     if is_usual_code and code > 0 and np.mean(near % 1 == 0) < 0.05:
         return True  # Measurements with decimals do not hit it.
     if (n_rows := np.count_nonzero(values == code)) < _SPIKE:
@@ -87,14 +80,14 @@ def _is_far_beyond(end: float, values: Floats) -> bool:
     if n_beyond < _FEWEST_REPEATS or n_beyond > np.count_nonzero(values == end):
         return False
     rest = values[(values != end) & ~np.isnan(values)]
-    if len(rest) < _FEWEST_ORDINARY_VALUES or (end > 0 and end % _PERIODS_S == 0 and np.median(rest) == 0):
+    if len(rest) < FEWEST_ORDINARY_VALUES or (end > 0 and end % _PERIODS_S == 0 and np.median(rest) == 0):
         return False
     return _is_varied(rest) or bool(0 < _BEYOND_SETTINGS * np.abs(rest).max() < abs(end))
 
 
 def _is_varied(values: Floats) -> bool:
     """Whether a column holds measurements, and not a few settings."""
-    return len(np.unique(values[:: len(values) // _SAMPLE_SIZE + 1])) >= _FEWEST_ORDINARY_VALUES
+    return len(np.unique(values[:: len(values) // SAMPLE_SIZE + 1])) >= FEWEST_ORDINARY_VALUES
 
 
 def _ends(values: Floats) -> tuple[float, float]:
@@ -104,67 +97,3 @@ def _ends(values: Floats) -> tuple[float, float]:
 def code_note(name: str, code: float) -> str:
     """A sentence on a code in a column."""
     return f'"{name}" holds the error code {code:.12g}, which counts as unknown.'
-
-
-def sample_of(loads: Slabs) -> Floats:
-    """The known values among a fixed random sample of (T, N) loads."""
-    if len(loads) * loads.n_cells > _SAMPLE_SIZE:
-        values = loads.take(*np.random.default_rng(0).integers(loads.shape, size=(_SAMPLE_SIZE, 2)).T)
-    else:
-        values = loads.take(np.arange(len(loads)))
-    return np.asarray(values[~np.isnan(values)])
-
-
-def drop_wild_loads(loads: Slabs) -> tuple[Slabs, str]:
-    """(T, N) loads with NaN for the wild ones, and a sentence about those. If none, the same and ""."""
-    sample = sample_of(loads)
-    positive = sample[sample > 0]
-    if len(np.unique(positive)) <= _FEWEST_ORDINARY_VALUES:
-        return loads, ""
-    lowest, highest = loads.extremes()
-    limits = _wild_limits(loads, float(np.quantile(positive, 1 - _MOST_WILD_SHARE)), highest)
-    has_codes = (
-        np.any(lowest < 0)
-        and len(np.unique(sample[sample < 0])) <= _MOST_CODES
-        and len(np.unique(loads.stacked(lambda slab: np.unique(slab[slab < 0])[: _MOST_CODES + 1])))
-        <= _MOST_CODES
-    )
-    if not has_codes and not np.any(highest > limits):
-        return loads, ""
-
-    def wild(slab: Floats) -> Bools:
-        return np.asarray((slab > limits) | ((slab < 0) & has_codes))
-
-    count = loads.partitions.total(lambda slab: np.count_nonzero(wild(slab)))
-    examples = np.unique(loads.stacked(lambda slab: np.unique(slab[wild(slab)])[:3]))[:3]
-    return loads.map(lambda slab: np.where(wild(slab), np.nan, slab)), (
-        f"{count:,} of the loads ({', '.join(f'{value:.10g}' for value in examples)}) lie far from all the "
-        "others, as error codes and counter faults do. They are treated as unknown."
-    )
-
-
-def _wild_limits(loads: Slabs, high: float, highest: Floats) -> Floats:
-    """(N,) the load above which each cell's are wild.
-
-    That is the first wide gap among all loads above the quantile `high`, unless the cell's upper quartile is
-    itself near the gap or beyond. `highest` has each cell's highest load.
-    """
-    limits = np.full(loads.n_cells, np.inf)
-    if not np.any(highest > _GAP * high):
-        return limits
-    top = np.unique(loads.stacked(lambda slab: _octave_ends(slab[slab >= high])))
-    below = np.concatenate([[high], top[:-1]])
-    if not len(gaps := np.flatnonzero(top > _GAP * below)):
-        return limits
-    suspects = np.flatnonzero(highest >= top[gaps[0]])
-    for cells in np.array_split(suspects, -(-len(suspects) * len(loads) // (8 * SLAB_VALUES))):
-        usual = np.nanquantile(loads.stacked(partial(np.take, indices=cells, axis=1)), 0.75, axis=0)
-        limits[cells] = np.maximum(_GAP * usual, below[gaps[0]])
-    return limits
-
-
-def _octave_ends(values: Floats) -> Floats:
-    """The lowest and highest positive value between each two powers of 2: enough to find every wide gap."""
-    ordered = np.sort(values)
-    changes = np.flatnonzero(np.diff(np.frexp(ordered)[1]))
-    return np.concatenate([ordered[:1], ordered[changes], ordered[changes + 1], ordered[-1:]])

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from cellfield.core.errors import InputError
+from cellfield.tables.checks.wild_loads import sample_of
 from cellfield.tables.headers import in_rule
 from cellfield.tables.observations import Observations
-from cellfield.tables.parsing.error_codes import sample_of
 from cellfield.tables.read import read_observations
 from cellfield.tables.vocabulary import headers_for, means
 

@@ -24,7 +24,7 @@ from cellfield.network.graph import Network
 from cellfield.parallel.slabs import Slabs
 from cellfield.radio.files.change_table import read_changes
 from cellfield.radio.fit.measured import MeasuredNetwork
-from cellfield.tables.parsing.error_codes import drop_wild_loads
+from cellfield.tables.checks.wild_loads import drop_wild_loads
 from cellfield.tables.topology.coordinates import projected, refuse_degrees
 from cellfield.workflows.model_file import SavedModel, load_model
 from cellfield.workflows.simulate.measuring import full_prb, measured_by_reference
