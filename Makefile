@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/cellfield demo --out demo-output
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile --cov
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
