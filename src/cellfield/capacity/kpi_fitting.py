@@ -58,7 +58,7 @@ def likely_shapes(history: LoadHistory) -> list[Shape]:
 
     def cost(shape: Shape) -> float:
         model = fit_kpi_model(history, None, shape)
-        drivers = _solved(model, loads, history.hours)
+        drivers = _solved(model, loads, Drivers(model.log_load(loads)), history.hours)
         weights = _busy_weights(drivers.log_load, 0) * ((history.loads > 0) & (use > 0) & (history.bad >= 0))
         errors = np.log((np.minimum(drivers.demand, 1) + 0.01) / (np.nan_to_num(use).clip(0) + 0.01))
         oddness = np.log(shape.noise_as_use / Shape().noise_as_use) ** 2 + shape.saturation
@@ -76,16 +76,14 @@ def fit_kpi_model(history: LoadHistory, rule: LimitRule | None, shape: Shape) ->
     mean, (peak,) = loads.mean(axis=1, keepdims=True), cell_quantiles(loads, is_used, [_PEAK_QUANTILE])
     offset = _OWN_OFFSET * mean + _NETWORK_OFFSET * max(float(mean.mean()), 1e-30)
     model = KpiModel(averaging_matrix(history.network), peak, offset, saturation=shape.saturation)
-    drivers = Drivers(model.log_load(loads))
-    weights = _busy_weights(drivers.log_load, 0) * (is_used & (history.bad >= 0))
+    own = Drivers(model.log_load(loads))
+    weights = _busy_weights(own.log_load, 0) * (is_used & (history.bad >= 0))
     limits = limits_in(rule) if rule else []
     if PRB in history.kpis:
         full = max([_FULL_USE, *(limit.value for limit in limits if limit.kpi == PRB and limit.is_upper)])
-        model, drivers, weights = _with_prb(
-            model, history, loads, weights, min(full, 0.99), shape.noise_as_use
-        )
+        model, drivers = _with_prb(model, history, loads, own, weights, min(full, 0.99), shape.noise_as_use)
     else:
-        drivers = _solved(model, loads, hours)
+        drivers = _solved(model, loads, own, hours)
     slope, sd = _daily_scatter(drivers, weights, hours)
     model = replace(model, around_slope=slope, around_sd=sd)
     if rule is None:
@@ -98,30 +96,34 @@ def fit_kpi_model(history: LoadHistory, rule: LimitRule | None, shape: Shape) ->
 
 
 def _with_prb(
-    model: KpiModel, history: LoadHistory, loads: Floats, weights: Floats, full: float, noise: float
-) -> tuple[KpiModel, Drivers, Floats]:
-    """The model with its PRB use, the drivers that it predicts, and weights that favour the fullest hours."""
-    use, hours, own = history.kpis[PRB], history.hours, Drivers(model.log_load(loads))
+    model: KpiModel,
+    history: LoadHistory,
+    loads: Floats,
+    own: Drivers,
+    weights: Floats,
+    full: float,
+    noise: float,
+) -> tuple[KpiModel, Drivers]:
+    """The model with its PRB use, and the drivers that it predicts. Shifts `weights` to the fullest hours."""
+    use, hours = history.kpis[PRB], history.hours
     values, is_used = model.prb_level(np.nan_to_num(use).clip(0, 1)), (weights > 0) & (use > 0)
     data = RegressionData(values, weights * is_used, own, None, hours, float(model.prb_level(full)), noise)
     alone, data = fit_with_sharp_hours(data, own_slope=1)
     level = alone.level(own, hours[None])
     # Weights may follow the loads and the hour, but not the noise.
     peak = np.minimum(cell_quantiles(level, is_used, [_PEAK_QUANTILE])[0], np.float32(data.ceiling))
-    weights = np.where(
-        is_used.any(axis=1, keepdims=True), _busy_weights(level, peak) * (weights > 0), weights
-    )
-    data = data._replace(weights=weights * is_used)
+    np.copyto(weights, _busy_weights(level, peak) * (weights > 0), where=is_used.any(axis=1, keepdims=True))
+    data, demand = data._replace(weights=weights * is_used), model.prb_demand(level) * (loads > 0)
+    del level  # In a national network, each of these arrays adds to the peak of memory.
     if history.network.n_edges:
-        predicted = model.prb_demand(level) * (loads > 0)
-        observed = Drivers(own.log_load, *model.around(np.where(use >= 0, use, predicted)))
-        data = data._replace(predicted=Drivers(own.log_load, *model.around(predicted)), observed=observed)
-        del predicted, observed
-    del level
+        data = data._replace(predicted=Drivers(own.log_load, *model.around(demand)))
+        np.copyto(demand, use, where=use >= 0)
+        data = data._replace(observed=Drivers(own.log_load, *model.around(demand)))
+    del demand
     model = replace(model, prb=(fit := fit_regression(data, own_slope=1)))
     data = data._replace(predicted=own, observed=None)
-    drivers = _solved(model, loads, hours)
-    return replace(model, prb=with_noise(fit, data._replace(predicted=drivers))), drivers, weights
+    drivers = _solved(model, loads, own, hours)
+    return replace(model, prb=with_noise(fit, data._replace(predicted=drivers))), drivers
 
 
 def _daily_scatter(drivers: Drivers, weights: Floats, hours: Ints) -> tuple[float, float]:
@@ -143,14 +145,17 @@ def _daily_scatter(drivers: Drivers, weights: Floats, hours: Ints) -> tuple[floa
     return slope, float(np.sqrt((known * (around - slope * own) ** 2).sum() / max(degrees, 1e-9)))
 
 
-def _solved(model: KpiModel, loads: Floats, hours: Ints) -> Drivers:
-    """`KpiModel.drivers`, a few snapshots at a time."""
+def _solved(model: KpiModel, loads: Floats, own: Drivers, hours: Ints) -> Drivers:
+    """`own` with the rest of `KpiModel.drivers`, solved a few snapshots at a time."""
     size = max(_ROWS_AT_ONCE, 2**18 // len(loads))
-    runs = [slice(start, start + size) for start in range(0, len(hours), size)]
-    parts = map_threads(
-        lambda run: model.drivers(np.ascontiguousarray(loads[:, run]), hours[None, run]), runs
-    )
-    return Drivers(*map(np.hstack, zip(*parts, strict=True)))
+    use = np.empty((3, *loads.shape), np.float32)
+
+    def solve(start: int) -> None:
+        run = slice(start, start + size)
+        use[..., run] = model.drivers(np.ascontiguousarray(loads[:, run]), hours[None, run])[1:]
+
+    list(map_threads(solve, range(0, len(hours), size)))
+    return Drivers(own.log_load, *use)
 
 
 def _fit_limit(

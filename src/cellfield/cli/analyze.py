@@ -36,6 +36,7 @@ def analyze(
 
 def analyze_and_print(settings: Settings, out: Path, scheduler: str | None = None) -> None:
     """Analyse, write the outputs and print the verdict."""
+    from cellfield.cli.memory_tuning import release_freed_memory
     from cellfield.cli.terminal import print_findings, print_line, progress_bars
     from cellfield.report.outputs import write_outputs
     from cellfield.workflows.analyze.analysis import Analysis
@@ -45,6 +46,7 @@ def analyze_and_print(settings: Settings, out: Path, scheduler: str | None = Non
     with progress_bars() as progress, warnings.catch_warnings():
         warnings.simplefilter("ignore", CellfieldWarning)  # The verdict says the same.
         analysis = run_analysis(settings, progress, scheduler)
+        release_freed_memory()
         progress("Writing the report", 0)
         report = write_outputs(analysis, out)
     summary = analysis.summary

@@ -14,7 +14,17 @@ def tune_memory() -> None:
     # At Python's usual rate, the search takes a third of the time that libraries need to load.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    if platform.libc_ver()[0] == "glibc":
+    if _has_glibc():
         # By default each thread has a heap of its own. That takes more memory, and time to map it.
         for option, value in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def release_freed_memory() -> None:
+    """Give the gaps in glibc's heap back to the system. Polars has its own heap, and cannot reuse them."""
+    if _has_glibc():
+        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+
+
+def _has_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"
